@@ -1,0 +1,170 @@
+"""Protocol-buffer wire format for whole columns: packed varints and repeated strings."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from slicebeam import _binary, _wire
+from slicebeam._wire import Buffer, WireError
+
+# Values are encoded this many at a time, so that the temporaries stay in the processor's cache.
+_BLOCK = 16_384
+# False field starts die out geometrically, so text that needs more rounds than this is unusual.
+_PRUNING_ROUNDS = 12
+
+_U64 = np.uint64
+# Indexed by a varint's length: the continuation bits, and the value bits, of its first eight bytes.
+_CONTINUES = np.array([int.from_bytes(b"\x80" * min(max(n - 1, 0), 8), "little") for n in range(11)], _U64)
+_VALUE_BITS = np.array([int.from_bytes(b"\x7f" * min(n, 8), "little") for n in range(11)], _U64)
+# (bits that stay, bits that move, by how far): spreads 56 bits into eight groups of seven.
+_SPREAD = [
+    (_U64(0x000000000FFFFFFF), _U64(0x00FFFFFFF0000000), _U64(4)),
+    (_U64(0x00003FFF00003FFF), _U64(0x0FFFC0000FFFC000), _U64(2)),
+    (_U64(0x007F007F007F007F), _U64(0x3F803F803F803F80), _U64(1)),
+]
+
+
+def _at_every_byte(data: NDArray[np.uint8], dtype: str) -> NDArray[Any]:
+    """A view whose element i is the word that starts at byte i."""
+    return np.ndarray(len(data) - np.dtype(dtype).itemsize + 1, dtype, data, strides=(1,))
+
+
+def _unsigned(values: NDArray[Any]) -> NDArray[np.uint64]:
+    return values if values.dtype == _U64 else values.astype(np.int64, copy=False).view(_U64)
+
+
+def varint_sizes(values: NDArray[Any]) -> NDArray[np.uint8]:
+    values = _unsigned(values)
+    sizes = np.ones(len(values), np.uint8)
+    for bits in range(7, int(values.max(initial=0)).bit_length(), 7):
+        sizes += (values >= _U64(1 << bits)).view(np.uint8)
+    return sizes
+
+
+def _encode_block(values: NDArray[np.uint64]) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    sizes = varint_sizes(values)
+    longest = sizes.max(initial=1)
+    if longest == 1:
+        return values.astype(np.uint8), sizes
+    words = values
+    for stay, move, shift in _SPREAD[0 if longest > 4 else 1 if longest > 2 else 2 :]:
+        words = (words & stay) | (words & move) << shift
+    words |= _CONTINUES.take(sizes)
+    ends = np.cumsum(sizes, dtype=np.int64)
+    starts = ends - sizes
+    encoded = np.empty(ends[-1] + 10, np.uint8)
+    if longest > 8:
+        # The top bit doubles as the ninth byte's continuation bit and as the tenth byte.
+        top = (values >> _U64(56)).astype(np.uint16)
+        _at_every_byte(encoded, "<u2")[starts + 8] = top | (top >> 7) << 8
+    # Whole words are stored in order, so each one overwrites the excess of the one before.
+    _at_every_byte(encoded, "<u8")[starts] = words
+    return encoded[: ends[-1]], sizes
+
+
+def pack_varints(values: NDArray[Any]) -> memoryview:
+    """Integers or bools as the payload of a packed field."""
+    blocks = [_encode_block(_unsigned(values[at : at + _BLOCK]))[0] for at in range(0, len(values), _BLOCK)]
+    return np.concatenate(blocks).data if blocks else memoryview(b"")
+
+
+def varints(values: NDArray[Any]) -> pa.Array:
+    """A binary column with each value's varint."""
+    encoded, sizes = _encode_block(_unsigned(values))
+    offsets = np.zeros(len(values) + 1, np.int64)
+    np.cumsum(sizes, dtype=np.int64, out=offsets[1:])
+    return _binary.from_offsets(offsets, encoded)
+
+
+def _padded(payload: Buffer) -> NDArray[np.uint8]:
+    data = np.zeros(len(payload) + 16, np.uint8)
+    data[: len(payload)] = np.frombuffer(payload, np.uint8)
+    return data
+
+
+def unpack_varints(payload: Buffer) -> NDArray[np.uint64]:
+    """The values of a packed field. View or cast them as the field's type."""
+    raw = np.frombuffer(payload, np.uint8)
+    if raw.max(initial=0) < 128:
+        return raw.astype(_U64)
+    if raw[-1] >= 128:
+        raise WireError("the last varint is cut short")
+    ends = np.flatnonzero(raw < 128) + 1
+    sizes = np.diff(ends, prepend=0)
+    longest = sizes.max()
+    if longest > 10:
+        raise WireError("a varint is longer than ten bytes")
+    data, starts = _padded(payload), ends - sizes
+    values = _at_every_byte(data, "<u8")[starts] & _VALUE_BITS.take(sizes)
+    for stay, move, shift in reversed(_SPREAD[0 if longest > 4 else 1 if longest > 2 else 2 :]):
+        values = (values & stay) | (values >> shift) & move
+    if longest > 8:
+        top = (data[starts + 8] & 127) * (sizes > 8) | (data[starts + 9] << 7) * (sizes > 9)
+        values |= top.astype(_U64) << _U64(56)
+    return values
+
+
+def bytes_fields(field: int, column: pa.Array) -> pa.Array:
+    """Each row of a binary column as one length-delimited field. Nulls stay null."""
+    return _binary.join(_wire.varint(field << 3 | _wire.DELIMITED), varints(_binary.sizes(column)), column)
+
+
+def split_bytes_fields(field: int, payload: Buffer) -> pa.Array:
+    """The contents of a message that holds only the repeated string `field` (below 16), as a binary column."""
+    if not len(payload):
+        return _binary.from_offsets(np.zeros(1, np.int64), b"")
+    tag = field << 3 | _wire.DELIMITED
+    bounds = _guess_bounds(tag, payload)
+    if bounds is None:
+        bounds = _walk_bounds(tag, payload)
+    # Headers and contents alternate: see both as rows, and keep every second one.
+    offsets = np.concatenate([np.zeros(1, np.int64), bounds.reshape(-1)])
+    contents = np.arange(1, len(offsets), 2, dtype=np.int64)
+    indices = pa.Array.from_buffers(pa.int64(), len(contents), [None, pa.py_buffer(contents)])
+    return _binary.from_offsets(offsets, payload).take(indices)
+
+
+def _guess_bounds(tag: int, payload: Buffer) -> NDArray[np.int64] | None:
+    """Each content's start and end, or None if this shortcut cannot prove them.
+
+    Every byte equal to the tag might start a field. Those at which no other candidate ends are dropped,
+    until the rest form one unbroken chain from the first byte to the last: that chain is the true parse.
+    """
+    data = _padded(payload)
+    heads = np.flatnonzero(data == tag)
+    if data[0] != tag:
+        return None
+    starts = heads + 2
+    sizes = data[heads + 1].astype(np.int64)
+    longer = np.flatnonzero(sizes > 127)
+    sizes &= 127
+    for shift in range(7, 35, 7):
+        byte = data[starts[longer]].astype(np.int64)
+        sizes[longer] |= (byte & 127) << shift
+        starts[longer] += 1
+        longer = longer[byte > 127]
+    ends = np.minimum(starts + sizes, len(payload) + 1)
+    ends[longer] = len(payload) + 1
+    for _ in range(_PRUNING_ROUNDS):
+        if ends[-1] == len(payload) and np.array_equal(ends[:-1], heads[1:]):
+            return np.stack([starts, ends], axis=1)
+        reached = np.zeros(len(payload) + 2, bool)
+        reached[0] = reached[ends] = True
+        kept = reached[heads]
+        heads, starts, ends = heads[kept], starts[kept], ends[kept]
+    return None
+
+
+def _walk_bounds(tag: int, payload: Buffer) -> NDArray[np.int64]:
+    bounds, end = [], 0
+    while end < len(payload):
+        if payload[end] != tag:
+            raise WireError("a list of strings holds another field")
+        size, start = _wire.read_varint(payload, end + 1)
+        end = start + size
+        bounds.append((start, end))
+    if end > len(payload):
+        raise WireError("a string runs past the end of its list")
+    return np.array(bounds, np.int64)

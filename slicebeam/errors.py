@@ -1,0 +1,27 @@
+"""The errors that Slicebeam raises, each with its exit status."""
+
+__all__ = ["DataError", "Error", "JobError", "UnavailableError"]
+
+
+class Error(Exception):
+    """Any error of ours. Its message gives the place and the cause, then the remedy."""
+
+    exit_status: int = 2
+
+
+class JobError(Error):
+    """The job or the call is wrong. Running it again unchanged will not help."""
+
+    exit_status = 2
+
+
+class DataError(Error):
+    """An input or a stored file is damaged, or is not what the job declares."""
+
+    exit_status = 3
+
+
+class UnavailableError(Error):
+    """Worth trying again: an outage, a full disk, or another run holds the output."""
+
+    exit_status = 4

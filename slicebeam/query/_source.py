@@ -1,0 +1,45 @@
+"""The interface between a query's input and the rest of the pipeline."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from slicebeam._batch import Batch, OnReject
+from slicebeam._columns import Output
+
+# A shard is one unit of work: a few seconds, so that workers stay balanced and a retry is cheap.
+SHARD_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: str
+    name: str  # The path within the source, which is the value of `_file`.
+    size: int
+    modified_ns: int
+
+
+@dataclass(frozen=True)
+class Span:
+    """A file, or a part of it. The format decides what `start` and `stop` count."""
+
+    file: InputFile
+    start: int = 0
+    stop: int | None = None
+    first_record: int = 0
+
+
+Shard = tuple[Span, ...]
+
+
+class Source(Protocol):
+    """Reads one query's input. It is small and picklable, and holds no list of files."""
+
+    @property
+    def outputs(self) -> tuple[Output, ...]: ...
+
+    def split(self, shard: Shard) -> list[Shard]:
+        """The shard, cut up if it is large. This may read the file, so it runs on a worker."""
+
+    def read(self, shard: Shard, on_reject: OnReject) -> Iterator[Batch]:
+        """The shard's rows in stored order, in batches of any size."""
