@@ -1,0 +1,47 @@
+"""Fixtures for every test. No test can reach Google: clients see the emulator or a closed local port."""
+
+import contextlib
+import os
+import socket
+import uuid
+
+import pytest
+
+from tests.support.emulator import HOW_TO_GET, ROOT, clients_pointed_at, find_emulator, running_emulator
+
+
+def pytest_configure(config):
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
+    # Bound but not listening: it refuses connections, and no other program can take it.
+    closed = stack.enter_context(socket.socket())
+    closed.bind(("127.0.0.1", 0))
+    stack.enter_context(clients_pointed_at(f"127.0.0.1:{closed.getsockname()[1]}"))
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    """The "host:port" of Google's Bigtable emulator, which BIGTABLE_EMULATOR_HOST names from here on."""
+    program = find_emulator()
+    if program is None:
+        if os.environ.get("SLICEBEAM_REQUIRE_EMULATOR") == "1":
+            pytest.fail(HOW_TO_GET, pytrace=False)
+        pytest.skip(HOW_TO_GET)
+    with running_emulator(program) as address:
+        yield address
+
+
+@pytest.fixture
+def bigtable_url(emulator):
+    """The URL of a table on the emulator that does not exist yet."""
+    return f"bigtable://test-project/test-instance/t-{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of files that other programs wrote, kept beside the checkout."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip(f"Needs the files that other programs wrote, in {folder}.")
+    return folder
