@@ -32,6 +32,17 @@ class Span:
 Shard = tuple[Span, ...]
 
 
+@dataclass(frozen=True)
+class Declared:
+    """An output as the job gives it. Without a `type`, it takes the stored one."""
+
+    name: str
+    column: str
+    type: str | None = None
+    width: int | None = None
+    required: bool = False
+
+
 class Source(Protocol):
     """Reads one query's input. It is small and picklable, and holds no list of files."""
 

@@ -1,0 +1,1 @@
+"""Protocol-buffer messages. `python protos/generate.py` regenerates the modules from the .proto files."""
