@@ -1,0 +1,52 @@
+# Every target sets up .venv by itself. It takes only make and Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
+
+.PHONY: demo test test-all-flights lint protos bench emulator check-install install
+
+demo: install
+	$(BIN)/python examples/flights/prepare.py
+	$(BIN)/slicebeam export examples/flights/job.yaml
+	$(BIN)/python examples/flights/show.py
+
+test: install
+	$(BIN)/pytest -n 2 $(ARGS)
+
+test-all-flights: install
+	SLICEBEAM_ALL_FLIGHTS=1 SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest tests/test_flights.py
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+protos: install
+	$(BIN)/python protos/generate.py
+
+bench: emulator install
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Builds Google's Bigtable emulator from its Go module, unless this machine has it already.
+emulator:
+	@$(PYTHON) -m tests.support.emulator 2>/dev/null || { \
+	  command -v go >/dev/null || exec $(PYTHON) -m tests.support.emulator; \
+	  GOBIN="$(CURDIR)/.tools" go install $(EMULATOR_PACKAGE) && \
+	  mv .tools/emulator .tools/cbtemulator && $(PYTHON) -m tests.support.emulator; }
+
+check-install: install
+	$(BIN)/python .ci/check_install.py
+
+install: $(INSTALLED)
+
+# Without bytecode, importing Beam takes six times as long.
+$(INSTALLED): setup.py | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -e ".[dev,examples]"
+	touch $@
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
