@@ -1,4 +1,4 @@
-"""Regenerates the modules and stubs beside the .proto files, or with --check, says whether they are current."""
+"""Regenerates the modules and stubs beside the .proto files, or checks that they are current."""
 
 import argparse
 import sys
@@ -9,6 +9,8 @@ from pathlib import Path
 _FOLDER = Path(__file__).resolve().parent
 # The descriptor pool is global and keyed by file path, so ours must not be a bare "plan.proto".
 _REGISTERED_FOLDER = "slicebeam/protos"
+# protoc's stubs use a bare Mapping, which strict mypy refuses.
+_HEADERS = {".py": "", ".pyi": '# mypy: disable-error-code="type-arg"\n'}
 
 
 def generate(folder: Path) -> dict[str, str]:
@@ -28,7 +30,8 @@ def generate(folder: Path) -> dict[str, str]:
         )
         if status:
             raise SystemExit(status)
-        return {file.name: file.read_text() for file in Path(scratch, _REGISTERED_FOLDER).iterdir()}
+        written = Path(scratch, _REGISTERED_FOLDER).iterdir()
+        return {file.name: _HEADERS[file.suffix] + file.read_text() for file in written}
 
 
 def outdated(folder: Path) -> list[str]:

@@ -1,0 +1,211 @@
+"""Turns serialized ExampleQueryResults, wherever they come from, into batches.
+
+upb validates each record and re-encodes its vectors canonically. The encoded pieces of many records are then
+joined, and each column is decoded once.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from slicebeam import _columns, _packed, _wire
+from slicebeam._batch import BATCH_BYTES, BATCH_ROWS, Batch, OnReject, Place, Reject
+from slicebeam._columns import Output, ValueType
+from slicebeam._text import plural, quote, suggest
+from slicebeam.protos.example_query_result_pb2 import ExampleQueryResult
+
+Values = ExampleQueryResult.VectorData.Values
+# An index into the batch's files, the record's number there, and its bytes.
+Record = tuple[int, int, bytes]
+
+# A packed field of up to this many bytes has a header of two: the tag, and a length below 128.
+_SHORT_FIELD_BYTES = 129
+
+
+class BadRecord(Exception):
+    """Why a record is refused, and the remedy. The caller knows its place."""
+
+    def at(self, place: Place) -> Reject:
+        reason, remedy = self.args
+        return Reject(place, reason, remedy, whole_record=True)
+
+
+def values_field(type_name: str) -> str:
+    """The field of Values that holds this type."""
+    return "int64_values" if type_name == "uint64" else f"{type_name}_values"
+
+
+def stored_type(values: Values) -> str | None:
+    field = values.WhichOneof("values")
+    return field and field.removesuffix("_values")
+
+
+def parse_result(data: bytes) -> ExampleQueryResult:
+    try:
+        result = ExampleQueryResult.FromString(data)
+    except DecodeError as error:
+        reason = "the record is not an ExampleQueryResult, or holds a string that is not UTF-8"
+        raise BadRecord(reason, "Check the program that wrote it.") from error
+    result.DiscardUnknownFields()
+    return result
+
+
+def unusable_vector(
+    name: str, column: str, type_name: str | None, vectors: Mapping[str, Values]
+) -> BadRecord:
+    """The complaint about an output whose vector is missing or of another type."""
+    if column not in vectors:
+        remedy = (
+            suggest(column, sorted(vectors)) if vectors else "It has no vectors at all: check its writer."
+        )
+        return BadRecord(f"output {quote(name)} needs vector {quote(column)}, which the record lacks", remedy)
+    stored = stored_type(vectors[column])
+    if stored is None:
+        remedy = "Have its writer set one of the seven kinds of values, also when there are none."
+        return BadRecord(f"vector {quote(column)} has no type", remedy)
+    return BadRecord(
+        f"output {quote(name)} is declared {type_name}, but vector {quote(column)} holds {stored}",
+        f"Set its type to {stored} in the job.",
+    )
+
+
+@dataclass(frozen=True)
+class ResultDecoder:
+    """With `aligned`, every output of a record must have the same number of rows, and batches have origins.
+
+    With `inferred`, the outputs were taken from an earlier record, and a vector beyond them is refused.
+    """
+
+    outputs: tuple[Output, ...]
+    aligned: bool
+    inferred: bool = False
+
+    def decode(self, records: Iterable[Record], files: Sequence[str], on_reject: OnReject) -> Iterator[Batch]:
+        wanted = [(out, out.column, values_field(out.type.name), out.type.width) for out in self.outputs]
+        held: list[list[bytes]] = []
+        origins: list[int] = []
+        rows = size = 0
+        for file, number, data in records:
+            try:
+                count, pieces = self._take(data, wanted)
+            except BadRecord as bad:
+                on_reject(bad.at(Place(files[file], number)))
+                continue
+            if not count:
+                continue
+            held.append(pieces)
+            origins += (file, number, count)
+            rows, size = rows + count, size + len(data)
+            if rows >= BATCH_ROWS or size >= BATCH_BYTES:
+                yield self._batch(held, origins, files)
+                held, origins, rows, size = [], [], 0, 0
+        if held:
+            yield self._batch(held, origins, files)
+
+    def _take(
+        self, data: bytes, wanted: list[tuple[Output, str, str, int | None]]
+    ) -> tuple[int, list[bytes]]:
+        """The record's number of rows, and each output's encoded values."""
+        result = parse_result(data)
+        vectors = result.vector_data.vectors
+        if self.inferred and not vectors:
+            # A query that found nothing may name no vectors. Another kind of message leaves unknown fields.
+            if result.ByteSize() != len(data) or result.stats.output_rows_count:
+                raise BadRecord("the record holds data, but no vectors", "Check the program that wrote it.")
+            return 0, []
+        counts, pieces = [], []
+        for output, column, field, width in wanted:
+            values = vectors.get(column)
+            if values is None:
+                raise self._unusable(output, vectors)
+            typed = getattr(values, field)
+            count = len(typed.value)
+            if not count and values.WhichOneof("values") != field:
+                raise self._unusable(output, vectors)
+            if width:
+                if count % width:
+                    raise _ragged(output, count)
+                count //= width
+            counts.append(count)
+            pieces.append(typed.SerializeToString())
+        if self.inferred and len(vectors) > len(wanted):
+            extra = min(set(vectors) - {output.column for output in self.outputs})
+            raise BadRecord(
+                f"vector {quote(extra)} is not in the first record, from which the outputs were taken",
+                "List the query's outputs in the job, or give every record the same vectors.",
+            )
+        rows = max(counts, default=0)
+        if self.aligned and counts.count(rows) != len(counts):
+            raise self._unequal(counts)
+        return rows, pieces
+
+    def _unusable(self, output: Output, vectors: Mapping[str, Values]) -> BadRecord:
+        column = output.column
+        if self.inferred and column not in vectors:
+            return BadRecord(
+                f"vector {quote(column)} is missing, although the first record has it",
+                "List the query's outputs in the job, or give every record the same vectors.",
+            )
+        if self.inferred and (stored := stored_type(vectors[column])):
+            return BadRecord(
+                f"vector {quote(column)} holds {stored}, but {output.type.name} in the first record",
+                "Write it with one type in every record.",
+            )
+        return unusable_vector(output.name, column, output.type.name, vectors)
+
+    def _unequal(self, counts: list[int]) -> BadRecord:
+        short, long = (self.outputs[counts.index(pick(counts))].name for pick in (min, max))
+        return BadRecord(
+            f"the vectors differ in length: output {quote(long)} has {plural(max(counts), 'row')}, "
+            f"but output {quote(short)} has {min(counts):,}",
+            "Rows need vectors of one length. If a vector holds several values a row, give its output a width.",
+        )
+
+    def _batch(self, held: list[list[bytes]], origins: list[int], files: Sequence[str]) -> Batch:
+        by_output = zip(self.outputs, zip(*held, strict=True), strict=True)
+        columns = {output.name: _decode_column(pieces, output.type) for output, pieces in by_output}
+        return Batch(columns, files, _row_origins(origins) if self.aligned else None)
+
+
+def _ragged(output: Output, count: int) -> BadRecord:
+    return BadRecord(
+        f"output {quote(output.name)} has width {output.type.width}, but vector {quote(output.column)} "
+        f"holds {plural(count, 'value')}, which is not a multiple of it",
+        "Set its width to the number of values in one row.",
+    )
+
+
+def _row_origins(records: list[int]) -> NDArray[np.int64]:
+    """From each record's file, number and count of rows, each row's file, record and index in it."""
+    lines = np.array(records, np.int64).reshape(-1, 3)
+    counts = lines[:, 2].copy()
+    lines[:, 2] = counts - np.cumsum(counts)
+    origins = np.repeat(lines, counts, axis=0)
+    origins[:, 2] += np.arange(len(origins))
+    return origins
+
+
+def _decode_column(pieces: Sequence[bytes], kind: ValueType) -> pa.Array:
+    if kind.is_text:
+        strings = _packed.split_bytes_fields(1, b"".join(pieces))
+        return _columns.with_width(strings.view(_columns.ARROW_TYPES[kind.name]), kind.width)
+    payload = b"".join(
+        [
+            piece[2:]
+            if len(piece) <= _SHORT_FIELD_BYTES
+            else memoryview(piece)[_wire.read_varint(piece, 1)[1] :]
+            for piece in pieces
+        ]
+    )
+    dtype = _columns.NUMPY_TYPES[kind.name]
+    numbers: NDArray[Any]
+    if kind.is_integer:
+        numbers = _packed.unpack_varints(payload).astype(dtype, copy=False)
+    else:
+        numbers = np.frombuffer(payload, dtype)  # A canonical bool is one byte, as NumPy's is.
+    return _columns.with_width(_columns.from_numpy(numbers), kind.width)

@@ -1,0 +1,104 @@
+"""Finds a source's files, and groups them into shards."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from slicebeam import _files
+from slicebeam._files import FileInfo
+from slicebeam.query import _source
+from slicebeam.query._source import InputFile, Shard, Span
+
+# Opening a file costs about as much as reading a small one, so their number bounds a shard too.
+SHARD_FILES = 1_000
+
+_WILDCARD = re.compile(r"[*?]|\[.+\]")
+
+
+def list_inputs(uri: str) -> list[InputFile]:
+    """The files of a path, a folder or a glob, sorted by path. A name that exists is never a pattern."""
+    if file := _files.stat(uri):
+        return [InputFile(uri, uri.rpartition("/")[2], file.size, file.modified_ns)]
+    found: Iterable[FileInfo]
+    if _files.is_remote(uri):
+        stored = _files.list_tree(_split(uri, lambda _: False)[0])
+        folder, pattern = _split(uri, lambda path: any(f.path.startswith(path + "/") for f in stored))
+        found = (file for file in stored if file.path.startswith(folder))
+    else:
+        folder, pattern = _split(uri, os.path.lexists)
+        found = _candidates(folder or "./", pattern)
+    named = ((file, file.path.removeprefix(folder or "./")) for file in found)
+    inputs = [
+        InputFile(folder + name, name, file.size, file.modified_ns)
+        for file, name in named
+        if _is_selected(name.split("/"), pattern)
+    ]
+    return sorted(inputs, key=lambda file: file.path)
+
+
+def group_inputs(files: Sequence[InputFile]) -> list[Shard]:
+    """Consecutive small files together, and each large one alone."""
+    shards: list[list[Span]] = []
+    size = 0
+    for file in files:
+        if not shards or size + file.size > _source.SHARD_BYTES or len(shards[-1]) == SHARD_FILES:
+            shards.append([])
+            size = 0
+        shards[-1].append(Span(file))
+        size += file.size
+    return [tuple(shard) for shard in shards]
+
+
+def _split(uri: str, exists: Callable[[str], bool]) -> tuple[str, list[str]]:
+    """The fixed folder, empty or ending in a slash, and a pattern for each level below it."""
+    parts = uri.split("/")
+    for index, part in enumerate(parts):
+        if _WILDCARD.search(part) and not exists("/".join(parts[: index + 1])):
+            break
+    else:
+        return _files.join(uri, ""), []
+    pattern: list[str] = []
+    for part in parts[index:]:
+        if part.startswith("**") and part != "**":  # Beam's spelling, as in **.tfrecord.
+            pattern += ["**", part[1:]]
+        elif part not in ("", "."):
+            pattern.append(part)
+    if not parts[-1]:  # A final slash selects only folders.
+        pattern.append("*")
+    return _files.join("/".join(parts[:index]), "") if index else "", pattern
+
+
+def _candidates(folder: str, pattern: Sequence[str]) -> Iterator[FileInfo]:
+    """The local files that might match, without entering folders that cannot."""
+    if not pattern or pattern[0] == "**":
+        yield from _files.list_tree(folder)
+    elif os.path.isdir(folder):
+        yield from _files.list_tree(folder, depth=1)
+        with _files.explained(folder), os.scandir(folder) as entries:
+            below = [entry.path for entry in entries if entry.is_dir() and _matches(entry.name, pattern[0])]
+        for path in below:
+            yield from _candidates(path, pattern[1:])
+
+
+def _is_selected(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether the pattern matches this path, or a folder above it."""
+    if not pattern:
+        return not any(map(_is_hidden, names))
+    if not names:
+        return False
+    if pattern[0] == "**":
+        return _is_selected(names, pattern[1:]) or (
+            not _is_hidden(names[0]) and _is_selected(names[1:], pattern)
+        )
+    return _matches(names[0], pattern[0]) and _is_selected(names[1:], pattern[1:])
+
+
+def _matches(name: str, part: str) -> bool:
+    # As in a shell, a hidden name matches only a pattern that spells out its first character.
+    return name == part or (fnmatchcase(name, part) and (not _is_hidden(name) or name[0] == part[0]))
+
+
+def _is_hidden(name: str) -> bool:
+    # A name such as _day=3 is a partition, not a marker.
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)

@@ -1,0 +1,37 @@
+"""Makes the source that reads a query's files."""
+
+from collections.abc import Sequence
+
+from slicebeam.errors import JobError
+from slicebeam.query._implicit import IMPLICIT_TYPES, WithImplicitColumns, implicit_output
+from slicebeam.query._results import open_results
+from slicebeam.query._source import Declared, InputFile, Source
+
+
+def open_source(
+    files: Sequence[InputFile],
+    declared: Sequence[Declared] | None,
+    *,
+    aligned: bool,
+    implicit: Sequence[str] = (),
+) -> Source:
+    """The source of the `declared` outputs, or else of every stored column, and then of `implicit`.
+
+    `aligned` says that the outputs are needed as rows. `implicit` names `_file` or `_row`; one that is
+    already an output's name is not added again.
+    """
+    added = [implicit_output(output) for output in declared or () if output.column in IMPLICIT_TYPES]
+    from_files = None if declared is None else [o for o in declared if o.column not in IMPLICIT_TYPES]
+    stored = open_results(files, from_files, aligned or bool(added or implicit))
+
+    by_name = {output.name: output for output in (*stored.outputs, *added)}
+    outputs = [by_name[o.name] for o in declared or stored.outputs if o.name in by_name]
+    extra = [implicit_output(Declared(name, name)) for name in dict.fromkeys(implicit) if name not in by_name]
+    if not added and not extra:
+        return stored
+    if from_files == []:
+        raise JobError(
+            "A query's only outputs are _file or _row, which do not tell how many rows it has.\n"
+            "Add an output that is stored in its files."
+        )
+    return WithImplicitColumns(stored, (*added, *extra), (*outputs, *extra))
