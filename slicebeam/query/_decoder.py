@@ -163,7 +163,7 @@ class ResultDecoder:
         return BadRecord(
             f"the vectors differ in length: output {quote(long)} has {plural(max(counts), 'row')}, "
             f"but output {quote(short)} has {min(counts):,}",
-            "Rows need vectors of one length. If a vector holds several values a row, give its output a width.",
+            "Write them with one length, or if a vector holds several values a row, give its output a width.",
         )
 
     def _batch(self, held: list[list[bytes]], origins: list[int], files: Sequence[str]) -> Batch:

@@ -27,8 +27,8 @@ def write_results(
     """Writes the table as a TFRecord file of ExampleQueryResults, as gzip if `path` ends in .gz.
 
     Each column becomes a vector. Lists of one length are flattened, to be read with `width`, and uint64 is
-    stored as the bits of int64. A record is also cut at about 8 MiB. The format has no nulls, so a column with
-    one is a DataError, as is one of an unsupported type; nothing is then written.
+    stored as the bits of int64. A record is also cut at about 8 MiB. The format has no nulls, so a column
+    with one is a DataError, as is one of an unsupported type; nothing is then written.
     """
     path = os.fspath(path)
     if not isinstance(rows_per_record, int | np.integer) or rows_per_record < 1:
