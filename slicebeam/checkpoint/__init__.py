@@ -1,0 +1,3 @@
+"""TensorFlow V1 checkpoints and appended-slices files, read and written without TensorFlow."""
+
+__all__: list[str] = []
