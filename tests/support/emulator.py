@@ -81,11 +81,11 @@ def clients_pointed_at(address):
 def create_table(url, families):
     """Creates the table of a bigtable:// or sqlite: URL, with these column families."""
     if url.startswith("sqlite:"):
-        with contextlib.closing(sqlite3.connect(url.removeprefix("sqlite:"))) as database:
-            database.execute(
-                "CREATE TABLE cells (key BLOB, family TEXT, qualifier BLOB, timestamp INTEGER, value BLOB,"
-                " PRIMARY KEY (key, family, qualifier, timestamp)) WITHOUT ROWID"
-            )
+        # The file's schema is Slicebeam's own, so there is no other way to make one.
+        from slicebeam.bigtable._open import open_table
+
+        with contextlib.closing(open_table(url)) as table:
+            table.create(families)
         return
 
     import grpc
