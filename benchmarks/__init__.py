@@ -1,0 +1,1 @@
+"""Benchmarks: `python -m benchmarks [NAME...]`. The results are in docs/performance.md."""
