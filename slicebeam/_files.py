@@ -1,13 +1,14 @@
 """All file access, on local disk or through Beam's file systems. A file is published whole or not at all."""
 
 import errno
+import fcntl
 import os
 import re
 import shutil
 import stat as stat_modes
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -191,3 +192,27 @@ def remove_tree(folder: str) -> None:
             _remote().delete([file.path for file in list_tree(folder)])
         elif os.path.isdir(folder):
             shutil.rmtree(folder)
+
+
+def read_if_present(path: str) -> bytes | None:
+    return None if stat(path) is None else read_bytes(path)
+
+
+def replace_if(path: str, expected: bytes | None, data: bytes) -> bool:
+    """Publishes `data` only if the file still holds `expected`, or with None, is still absent."""
+    with explained(path), nullcontext() if is_remote(path) else _locked_folder(os.path.dirname(path)):
+        if read_if_present(path) != expected:
+            return False
+        write_bytes(path, data)
+        return True
+
+
+@contextmanager
+def _locked_folder(folder: str) -> Iterator[None]:
+    _make_folder(folder, durable=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

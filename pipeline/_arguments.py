@@ -1,0 +1,70 @@
+"""The command line's grammar. It imports nothing heavy, so that `--help` answers at once."""
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from slicebeam import __version__
+from slicebeam.errors import JobError
+
+_EXIT_STATUSES = "Exit status: 0 done, 2 a wrong job or call, 3 bad data, 4 worth trying again."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise JobError(f"{message}.\nSee {self.prog} --help.")
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="slicebeam",
+        description="Exports query results to a TensorFlow checkpoint and to Bigtable.",
+        epilog=_EXIT_STATUSES,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"slicebeam {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(
+        name: str, summary: str, takes_job: bool = True, runs_beam: bool = False
+    ) -> argparse.ArgumentParser:
+        beam = "Any other flag goes to Beam, such as --runner or --direct_num_workers. " if runs_beam else ""
+        own = commands.add_parser(
+            name, help=summary, description=summary, epilog=beam + _EXIT_STATUSES, allow_abbrev=False
+        )
+        own.set_defaults(runs_beam=runs_beam)
+        if takes_job:
+            own.add_argument("job", metavar="JOB", help="the job file")
+            own.add_argument(
+                "--set",
+                action="append",
+                default=[],
+                type=_assignment,
+                metavar="KEY=VALUE",
+                help="change a job key, as in queries.0.source=PATH; may be repeated",
+            )
+        own.add_argument("--json", action="store_true", help="print one JSON object on standard output")
+        own.add_argument("--verbose", action="store_true", help="show Beam's, gRPC's and TensorFlow's logs")
+        return own
+
+    export = command("export", "Write the job's rows to a checkpoint and to its table.", runs_beam=True)
+    export.add_argument(
+        "--create-table", action="store_true", help="create the table or its missing families"
+    )
+    export.add_argument(
+        "--as-of", metavar="TIME", help="the cells' timestamp, in ISO 8601; UTC unless it says otherwise"
+    )
+
+    arguments, others = parser.parse_known_args(argv)
+    chosen = commands.choices[arguments.command]
+    if others and not arguments.runs_beam:
+        chosen.error(f"unrecognized arguments: {' '.join(others)}")
+    arguments.beam_args, arguments.own_flags = others, list(chosen._option_string_actions)
+    return arguments
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key, value

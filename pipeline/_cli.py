@@ -1,0 +1,60 @@
+"""The `slicebeam` command: runs one command, prints its report or its error, and gives the exit status."""
+
+import contextlib
+import importlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from slicebeam._text import printable
+from slicebeam.errors import Error
+from slicebeam.pipeline._arguments import parse_arguments
+
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    try:
+        return _run(argv or ["--help"])
+    except Error as error:
+        print("\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        if "--json" in argv:
+            print(json.dumps({"status": "failed", "error": type(error).__name__, "message": str(error)}))
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone, as after `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+
+
+def _run(argv: Sequence[str]) -> int:
+    arguments = parse_arguments(argv)
+    _set_up_logs(arguments.verbose)
+    # Whatever a library prints must not mix with the report.
+    with contextlib.redirect_stdout(sys.stderr):
+        report = importlib.import_module(f"slicebeam.pipeline._commands.{arguments.command}").run(arguments)
+    if arguments.json:
+        print(json.dumps(report.data, indent=2), flush=True)
+    else:
+        from slicebeam.pipeline._terminal import show
+
+        show(report.shown)
+    return report.exit_status
+
+
+def _set_up_logs(verbose: bool) -> None:
+    if verbose:
+        logging.basicConfig(level=logging.INFO)
+        return
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    handler = logging.StreamHandler()
+    handler.addFilter(logging.Filter("slicebeam"))
+    logging.basicConfig(level=logging.WARNING, format="Warning: %(message)s", handlers=[handler])

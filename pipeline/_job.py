@@ -1,0 +1,136 @@
+"""The keys of a job file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
+
+from slicebeam import _files
+from slicebeam._text import printable
+from slicebeam.errors import JobError
+from slicebeam.pipeline._yaml import Location
+
+TypeName = Literal["int32", "int64", "uint64", "bool", "float", "double", "string", "bytes"]
+Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Count = Annotated[int, Field(gt=0, lt=2**31)]
+Seconds = Annotated[float, Field(gt=0, lt=2**31)]
+
+
+class Keys(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {
+            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
+        }
+
+
+class OutputKeys(Keys):
+    column: Text | None = None
+    """The source's column or vector. Default: the output's name."""
+    type: TypeName | None = None
+    """Default: the stored type."""
+    width: Count | None = None
+    """This many values a row."""
+
+
+def _long_form(output: Any) -> Any:
+    return {"type": output} if output is None or isinstance(output, str) else output
+
+
+class QueryKeys(Keys):
+    source: Text
+    """A path, a glob or a folder."""
+    name: Text | None = None
+    """A name for `rows[].query`."""
+    outputs: (
+        Annotated[dict[Text, Annotated[OutputKeys, BeforeValidator(_long_form)]], Field(min_length=1)] | None
+    ) = None
+    """Tensor name: its type, or the long form. Default: every column."""
+
+
+class RowsKeys(Keys):
+    key: Text
+    """A template over the query's outputs, such as "trip#{trip_id}"."""
+    query: Text | None = None
+    """A query's name or number. Default: the one whose outputs the key uses."""
+    family: Text | None = None
+    """The column family of cells that name none."""
+    cells: dict[str, Text] | None = None
+    """"family:qualifier": output. Default: each output that the key does not use."""
+    encoding: Literal["binary", "text"] = "binary"
+    """How numbers and bools are stored."""
+
+
+class BigtableKeys(Keys):
+    app_profile: Text | None = None
+    """The app profile of every request."""
+    batch_rows: Count | None = None
+    """The most rows in a request."""
+    batch_bytes: Count | None = None
+    """The most bytes in a request, unless one row is larger."""
+    attempt_timeout_s: Seconds | None = None
+    """The deadline of one call."""
+    total_timeout_s: Seconds | None = None
+    """The deadline of one request with all its resends."""
+    endpoint: Text | None = None
+    """The data API's host."""
+    max_receive_message_size: Count | None = None
+    """The largest response, in bytes."""
+
+
+class Job(Keys):
+    """An export: which files to read, and where their rows go."""
+
+    queries: Annotated[list[QueryKeys], Field(min_length=1)] | None = None
+    """What to read."""
+    plan: Text | None = None
+    """Instead of `queries`: an ExampleQuerySpec file, as a text, JSON or binary proto."""
+    output: Text
+    """The folder for checkpoints and state."""
+    table: Text | None = None
+    """bigtable://PROJECT/INSTANCE/TABLE or sqlite:PATH. Default: sqlite:OUTPUT/table.sqlite."""
+    rows: list[RowsKeys] = []
+    """How outputs become rows of the table. Leave out for a checkpoint alone."""
+    bigtable: BigtableKeys = BigtableKeys()
+    """Batching and connection settings."""
+
+    _file: "JobFile" = PrivateAttr()
+
+
+class JobFile:
+    """Where a job came from: the start of its relative paths, and the place of each key."""
+
+    def __init__(self, name: str, folder: str, lines: dict[Location, int], overridden: set[Location]) -> None:
+        self._name = name
+        self.folder = folder
+        self._lines = lines
+        self._overridden = overridden
+
+    def resolve(self, path: str) -> str:
+        return _files.resolve(path, self.folder)
+
+    def error(self, location: Location, message: str) -> JobError:
+        place = self._name
+        for length in range(len(location), 0, -1):
+            if location[:length] in self._overridden:
+                place += ", as changed by --set"
+                break
+            if location[:length] in self._lines:
+                place += f", line {self._lines[location[:length]]}"
+                break
+        keys = printable(".".join(map(str, location)))
+        return JobError(f"{place} ({keys}): {message}" if keys else f"{place}: {message}")
+
+    @contextmanager
+    def blaming(self, *location: str | int) -> Iterator[None]:
+        """Puts this key's place in front of any JobError."""
+        try:
+            yield
+        except JobError as error:
+            raise self.error(location, str(error)) from error

@@ -1,0 +1,153 @@
+"""A job's queries, from `queries` or from `plan`: their files, their outputs, and the rows made of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from slicebeam._columns import FILE_COLUMN, ROW_COLUMN
+from slicebeam._text import quote, suggest
+from slicebeam.bigtable._keys import KeyTemplate
+from slicebeam.bigtable._layout import build_layout
+from slicebeam.checkpoint._chunks import VALID_SUFFIX
+from slicebeam.errors import JobError
+from slicebeam.pipeline._job import Job, RowsKeys
+from slicebeam.pipeline._run import Rows
+from slicebeam.pipeline._yaml import Location
+from slicebeam.query._listing import list_inputs
+from slicebeam.query._open import open_source
+from slicebeam.query._plan_file import declared_outputs, load_plan
+from slicebeam.query._source import Declared, InputFile, Source
+
+_IMPLICIT = (FILE_COLUMN, ROW_COLUMN)
+
+
+@dataclass(frozen=True)
+class Query:
+    location: Location
+    name: str | None
+    uri: str
+    declared: list[Declared] | None
+
+
+def read_queries(job: Job) -> list[Query]:
+    if job.plan is not None:
+        with job._file.blaming("plan"):
+            spec = load_plan(job._file.resolve(job.plan))
+            return [
+                Query(("plan",), None, query.example_selector.collection_uri, declared_outputs(query))
+                for query in spec.example_queries
+            ]
+    queries: list[Query] = []
+    for index, keys in enumerate(job.queries or ()):
+        if keys.name is not None and keys.name in (query.name for query in queries):
+            raise job._file.error(("queries", index, "name"), "another query has this name.\nRename one.")
+        declared = keys.outputs and [
+            Declared(name, output.column or name, output.type, output.width)
+            for name, output in keys.outputs.items()
+        ]
+        queries.append(Query(("queries", index), keys.name, keys.source, declared or None))
+    return queries
+
+
+def find_inputs(job: Job, query: Query) -> list[InputFile]:
+    uri = job._file.resolve(query.uri)
+    files = list_inputs(uri) if query.uri else []
+    if not files:
+        raise job._file.error(
+            query.location,
+            f"no file matches {uri}.\nCheck the source. A relative path starts at the job file's folder.",
+        )
+    return files
+
+
+def open_queries(
+    job: Job, queries: Sequence[Query], inputs: Sequence[Sequence[InputFile]]
+) -> tuple[tuple[Source, ...], tuple[Rows, ...]]:
+    """A source for each query, and the `rows` entries laid out over them."""
+
+    def opened(index: int, used_by: Sequence[RowsKeys]) -> Source:
+        query = queries[index]
+        used = [
+            name for keys in used_by for name in (*KeyTemplate(keys.key).fields, *(keys.cells or {}).values())
+        ]
+        with job._file.blaming(*query.location):
+            implicit = [name for name in _IMPLICIT if name in used]
+            return open_source(inputs[index], query.declared, aligned=bool(used_by), implicit=implicit)
+
+    # With several queries, a key is matched to one by its fields, so the outputs must be known first.
+    names = [_names(opened(index, [])) for index in range(len(queries))] if len(queries) > 1 else [[]]
+    chosen = []
+    for index, keys in enumerate(job.rows):
+        with job._file.blaming("rows", index):
+            chosen.append(_choose_query(keys, queries, names))
+    sources = tuple(
+        opened(index, [keys for keys, query in zip(job.rows, chosen, strict=True) if query == index])
+        for index in range(len(queries))
+    )
+    _check_names(job, queries, sources)
+    rows = []
+    for index, (keys, query) in enumerate(zip(job.rows, chosen, strict=True)):
+        types = {output.name: output.type for output in sources[query].outputs}
+        if _lacks_types(queries[query], sources[query]):
+            continue
+        with job._file.blaming("rows", index):
+            layout = build_layout(
+                types, key=keys.key, family=keys.family, cells=keys.cells, encoding=keys.encoding
+            )
+        rows.append(Rows(query, layout))
+    return sources, tuple(rows)
+
+
+def _names(source: Source) -> list[str]:
+    return [output.name for output in source.outputs]
+
+
+def _lacks_types(query: Query, source: Source) -> bool:
+    """Whether the files hold no record from which to take the types, and so no row either."""
+    if query.declared is None:
+        return set(_names(source)) <= set(_IMPLICIT)
+    return any(output.name not in _names(source) for output in query.declared)
+
+
+def _choose_query(keys: RowsKeys, queries: Sequence[Query], names: Sequence[Sequence[str]]) -> int:
+    fields = [field for field in KeyTemplate(keys.key).fields if field not in _IMPLICIT]
+    if keys.query is not None:
+        known = {str(index): index for index in range(len(queries))}
+        known |= {query.name: index for index, query in enumerate(queries) if query.name}
+        if keys.query not in known:
+            raise JobError(f"no query is called {quote(keys.query)}.\n{suggest(keys.query, known)}")
+        return known[keys.query]
+    if len(queries) == 1:
+        return 0
+    fitting = [index for index, outputs in enumerate(names) if set(fields) <= set(outputs)]
+    # A query with no records has no known outputs, and may be the one that is meant.
+    fitting = fitting or [index for index, outputs in enumerate(names) if not outputs][:1]
+    if len(fitting) == 1:
+        return fitting[0]
+    every = [name for outputs in names for name in outputs]
+    for field in fields:
+        if field not in every:
+            raise JobError(f"the key uses {quote(field)}, which is not an output.\n{suggest(field, every)}")
+    raise JobError(
+        "the key does not tell which query these rows come from.\n"
+        'Build it from the outputs of one query, and name that query under "query".'
+    )
+
+
+def _check_names(job: Job, queries: Sequence[Query], sources: Sequence[Source]) -> None:
+    seen: set[str] = set()
+    for query, source in zip(queries, sources, strict=True):
+        for name in _names(source):
+            if name in seen:
+                raise job._file.error(
+                    query.location,
+                    f"another query also has an output called {quote(name)}, and each becomes one tensor.\n"
+                    f'Rename one under "outputs", as in other_name: {{column: {quote(name)}}}.',
+                )
+            seen.add(name)
+    for name in seen:
+        if name + VALID_SUFFIX in seen:
+            raise job._file.error(
+                (),
+                f"the name {quote(name + VALID_SUFFIX)} is kept for the nulls of output {quote(name)}.\n"
+                'Rename it under "outputs".',
+            )

@@ -1,0 +1,3 @@
+"""Beam transforms over the library."""
+
+__all__: list[str] = []
