@@ -1,0 +1,74 @@
+"""From a URL to a table that is ready for rows."""
+
+import re
+from collections.abc import Iterable
+
+from slicebeam import _files
+from slicebeam._text import printable, quote
+from slicebeam.bigtable._address import CloudAddress, SqliteAddress
+from slicebeam.bigtable._table import SchemaDeniedError, Settings, Table, missing_families, missing_table
+from slicebeam.errors import JobError
+
+# Project and instance ids may be shorter than Google allows, as is usual with the emulator.
+_IDS = (
+    (
+        "project",
+        r"([a-z0-9][-.a-z0-9]*:)?[a-z0-9][-a-z0-9]{0,29}",
+        'up to 30 lower-case letters, digits and "-"',
+    ),
+    ("instance", r"[a-z0-9][-a-z0-9]{0,32}", 'up to 33 lower-case letters, digits and "-"'),
+    ("table", r"[_a-zA-Z0-9][-_.a-zA-Z0-9]{0,49}", 'up to 50 letters, digits, "_", "-" and "."'),
+)
+
+
+def parse_table_url(url: str) -> CloudAddress | SqliteAddress:
+    if url.startswith("sqlite:"):
+        path = url.removeprefix("sqlite:")
+        if not path or path == ":memory:" or "\0" in path or _files.is_remote(path):
+            raise JobError(
+                f"{printable(url)}: a SQLite table must be a local file.\n"
+                "Use sqlite:PATH with a local path, or bigtable://PROJECT/INSTANCE/TABLE."
+            )
+        return SqliteAddress(path)
+    ids = url.removeprefix("bigtable://").split("/")
+    if not url.startswith("bigtable://") or len(ids) != len(_IDS):
+        raise JobError(
+            f"{quote(url)} is not a table's URL.\nUse bigtable://PROJECT/INSTANCE/TABLE or sqlite:PATH."
+        )
+    for value, (part, pattern, rule) in zip(ids, _IDS, strict=True):
+        if not re.fullmatch(pattern, value):
+            raise JobError(
+                f"{printable(url)}: {quote(value)} is not a valid {part} id.\n"
+                f"Use {rule}, starting with a letter or digit."
+            )
+    return CloudAddress(*ids)
+
+
+def open_table(url: str, settings: Settings = Settings()) -> Table:  # noqa: B008 (it is frozen)
+    """Nothing is read, created or connected to until the table is used."""
+    address = parse_table_url(url)
+    if isinstance(address, SqliteAddress):
+        from slicebeam.bigtable._sqlite import SqliteTable
+
+        return SqliteTable(address, settings)
+    from slicebeam.bigtable._cloud import CloudTable
+
+    return CloudTable(address, settings)
+
+
+def prepare_table(table: Table, families: Iterable[str], create: bool) -> None:
+    """Makes sure that the table has these families: with `create` by adding them, or else by a JobError."""
+    wanted = list(dict.fromkeys(families))
+    try:
+        present = table.families()
+    except SchemaDeniedError:
+        if create:
+            raise
+        # Writing rows takes another permission, and the first write reports anything that is missing.
+        return
+    missing = [name for name in wanted if name not in (present or {})]
+    if present is not None and not missing:
+        return
+    if not create:
+        raise missing_table(table.url) if present is None else missing_families(table.url, missing, present)
+    table.create(missing)
