@@ -54,6 +54,7 @@ setup(
         "dev": [
             "hypothesis>=6.100",
             "pytest>=9",
+            "pytest-timeout>=2.3",
             "pytest-xdist>=3.6",
             "types-protobuf",
             "types-PyYAML",

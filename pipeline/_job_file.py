@@ -16,6 +16,7 @@ from slicebeam.pipeline._job import Job, JobFile, Keys
 from slicebeam.pipeline._yaml import Location
 
 _MAX_JOB_BYTES = 16 << 20
+_SHAPES: dict[type, str] = {dict: "a mapping", list: "a list"}
 _EXPECTED = {
     "int_parsing": "a whole number",
     "int_type": "a whole number",
@@ -127,11 +128,7 @@ def _alternatives(kinds: Iterable[Any]) -> Iterator[Any]:
 
 def _explain(error: ErrorDetails) -> str:
     location, kind, given = error["loc"], error["type"], error["input"]
-    shown = (
-        quote(given)
-        if isinstance(given, str)
-        else {dict: "a mapping", list: "a list"}.get(type(given), given)
-    )
+    shown = quote(given) if isinstance(given, str) else _SHAPES.get(type(given), given)
     if kind == "extra_forbidden":
         known = [name for keys in _kinds_at(location[:-1]) if _is_keys(keys) for name in keys.model_fields]
         return f"{quote(str(location[-1]))} is not a key that a job has here.\n{suggest(str(location[-1]), known)}"

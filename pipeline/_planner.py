@@ -46,7 +46,7 @@ def plan_run(job: Job, state: State, as_of: datetime | None, create_table: bool)
     run_id = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
     plan = Plan(
         folder=RunFolder(output, run_id),
-        parent_id=state.latest and state.latest.run_id,
+        parent_id=state.latest.run_id if state.latest else None,
         timestamp_ms=_clock.run_timestamp(as_of, state),
         sources=sources,
         rows=rows,

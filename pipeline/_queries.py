@@ -75,6 +75,7 @@ def open_queries(
 
     # With several queries, a key is matched to one by its fields, so the outputs must be known first.
     names = [_names(opened(index, [])) for index in range(len(queries))] if len(queries) > 1 else [[]]
+    _check_names(job, queries, names)
     chosen = []
     for index, keys in enumerate(job.rows):
         with job._file.blaming("rows", index):
@@ -83,7 +84,7 @@ def open_queries(
         opened(index, [keys for keys, query in zip(job.rows, chosen, strict=True) if query == index])
         for index in range(len(queries))
     )
-    _check_names(job, queries, sources)
+    _check_names(job, queries, [_names(source) for source in sources])
     rows = []
     for index, (keys, query) in enumerate(zip(job.rows, chosen, strict=True)):
         types = {output.name: output.type for output in sources[query].outputs}
@@ -133,10 +134,10 @@ def _choose_query(keys: RowsKeys, queries: Sequence[Query], names: Sequence[Sequ
     )
 
 
-def _check_names(job: Job, queries: Sequence[Query], sources: Sequence[Source]) -> None:
+def _check_names(job: Job, queries: Sequence[Query], names: Sequence[Sequence[str]]) -> None:
     seen: set[str] = set()
-    for query, source in zip(queries, sources, strict=True):
-        for name in _names(source):
+    for query, outputs in zip(queries, names, strict=True):
+        for name in outputs:
             if name in seen:
                 raise job._file.error(
                     query.location,

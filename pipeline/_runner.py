@@ -11,7 +11,6 @@ from apache_beam.options import pipeline_options
 from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.runner import create_runner
-from google.protobuf import struct_pb2
 
 from slicebeam._text import quote
 from slicebeam.errors import JobError
@@ -87,12 +86,5 @@ def _parse_flags(flags: Sequence[str], own_flags: Sequence[str]) -> argparse.Nam
 
 def _local_runner(options: pipeline_options.PipelineOptions) -> fn_runner.FnApiRunner:
     # Without this, worker processes start with no options.
-    given = struct_pb2.Struct()
-    given.update(
-        {
-            f"beam:option:{name}:v1": value
-            for name, value in options.get_all_options(drop_default=True).items()
-        }
-    )
-    provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=given)
+    provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=options.to_runner_api())
     return fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))

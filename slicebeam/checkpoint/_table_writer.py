@@ -10,7 +10,6 @@
 An entry at a restart shares nothing with the key before it. Fixed-size integers are little-endian.
 """
 
-import os
 import struct
 from collections.abc import Iterable
 from typing import BinaryIO
@@ -43,7 +42,7 @@ class _Block:
     def start_entry(self, key: bytes, value_size: int) -> None:
         shared = 0
         if self.entries % self._restart_interval:
-            shared = len(os.path.commonprefix([self._last_key, key]))
+            shared = _shared_size(self._last_key, key)
         elif self.entries:
             self._restarts.append(self.written)
         self.write(varint(shared) + varint(len(key) - shared) + varint(value_size) + key[shared:])
@@ -121,9 +120,16 @@ class TableWriter:
         return handle
 
 
+def _shared_size(one: bytes, other: bytes) -> int:
+    """The length of their common prefix."""
+    size = min(len(one), len(other))
+    differing = int.from_bytes(one[:size]) ^ int.from_bytes(other[:size])
+    return size - (differing.bit_length() + 7) // 8
+
+
 def _separator(low: bytes, high: bytes) -> bytes:
     """A short key that is at least `low` and below `high`."""
-    at = len(os.path.commonprefix([low, high]))
+    at = _shared_size(low, high)
     if at < min(len(low), len(high)) and low[at] + 1 < high[at]:
         return low[:at] + bytes([low[at] + 1])
     return low

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -27,9 +29,7 @@ def test_joined_chunks_equal_what_tensorflow_saves_however_they_are_cut(tmp_path
         name: random_column(rng, kind, rows, rng.choice([0, 0.002, 0.5])) for name, kind in types.items()
     }
     cuts = [0, *sorted(rng.integers(0, rows + 1, 4)), rows]
-    batches = [
-        {name: column[a:b] for name, column in columns.items()} for a, b in zip(cuts, cuts[1:], strict=False)
-    ]
+    batches = [{name: column[a:b] for name, column in columns.items()} for a, b in itertools.pairwise(cuts)]
     chunks = append(tmp_path / "a", batches[:2]) + append(tmp_path / "b", batches[2:])
 
     concat_chunks(str(tmp_path / "ours"), types, chunks)

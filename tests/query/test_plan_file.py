@@ -28,7 +28,7 @@ def load(tmp_path, content):
         TEXT.encode(),
         TEXT.encode("utf-8-sig"),
         json_format.MessageToJson(SPEC).encode(),
-        SPEC.SerializeToString(),
+        SPEC.SerializeToString(deterministic=True),
     ],
     ids=["text", "marked", "json", "binary"],
 )
@@ -39,7 +39,7 @@ def test_each_form_is_told_by_its_content(tmp_path, content):
 def test_a_binary_plan_whose_length_spells_a_brace_or_a_comment_is_still_binary(tmp_path):
     for size in range(1, 130):
         spec = ExampleQuerySpec(example_queries=[{"example_selector": {"collection_uri": "x" * size}}])
-        assert load(tmp_path, spec.SerializeToString()) == spec
+        assert load(tmp_path, spec.SerializeToString(deterministic=True)) == spec
 
 
 def test_outputs_are_sorted_by_name():
@@ -63,7 +63,7 @@ def test_an_unknown_data_type_is_named():
         (TEXT.encode() + b"privacy_id_config {}", "sets privacy_id_config"),
         (TEXT.encode() + b"privacy_id_config { window {} }", "sets privacy_id_config"),
         (b'{"privacyIdConfig": {"window": {}}}', "sets privacy_id_config"),
-        (SPEC.SerializeToString() + b"\x12\x02\x0a\x00", "sets privacy_id_config"),
+        (SPEC.SerializeToString(deterministic=True) + b"\x12\x02\x0a\x00", "sets privacy_id_config"),
     ],
 )
 def test_a_bad_plan_is_a_job_error_that_names_the_file(tmp_path, content, words):
