@@ -10,6 +10,7 @@ import apache_beam as beam
 from apache_beam.options import pipeline_options
 from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner
+from apache_beam.runners.portability.portable_runner import JobServiceHandle
 from apache_beam.runners.runner import create_runner
 
 from slicebeam._text import quote
@@ -86,5 +87,6 @@ def _parse_flags(flags: Sequence[str], own_flags: Sequence[str]) -> argparse.Nam
 
 def _local_runner(options: pipeline_options.PipelineOptions) -> fn_runner.FnApiRunner:
     # Without this, worker processes start with no options.
-    provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=options.to_runner_api())
+    given = JobServiceHandle.encode_pipeline_options(options.get_all_options(drop_default=True))
+    provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=given)
     return fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
