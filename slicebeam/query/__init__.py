@@ -1,5 +1,6 @@
 """Example queries: their plans, and the files that hold their results."""
 
+from slicebeam.query._selector import fuse_example_selector
 from slicebeam.query._write import write_results
 
-__all__ = ["write_results"]
+__all__ = ["fuse_example_selector", "write_results"]
