@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic_core import PydanticCustomError
 
 from slicebeam import _files
 from slicebeam._text import printable
@@ -43,9 +44,18 @@ def _long_form(output: Any) -> Any:
     return {"type": output} if output is None or isinstance(output, str) else output
 
 
+def _text_or_mapping(criteria: Any) -> Any:
+    # The union's own complaint would name only its first member.
+    if not isinstance(criteria, str | dict):
+        raise PydanticCustomError("criteria_type", "Input should be text or a mapping")
+    return criteria
+
+
 class QueryKeys(Keys):
     source: Text
-    """A path, a glob or a folder."""
+    """A path, a glob or a folder; or a collection that a factory handles."""
+    criteria: Annotated[str | dict[str, Any], BeforeValidator(_text_or_mapping)] | None = None
+    """The selector's criteria, for a factory."""
     name: Text | None = None
     """A name for `rows[].query`."""
     outputs: (

@@ -9,6 +9,8 @@ from slicebeam.pipeline._run import Plan, Run
 
 
 def merge(plan: Plan, run: Run) -> Run:
+    for query, minimum in enumerate(plan.minimums):
+        minimum.check(run.chunks(query))
     _progress.start(plan, "Merging")
     tensors = concat_chunks(plan.folder.checkpoint, plan.types, run.chunks())
     if plan.table is not None and plan.rows and plan.create_table:

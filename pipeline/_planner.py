@@ -37,8 +37,8 @@ def plan_run(job: Job, state: State, as_of: datetime | None, create_table: bool)
     output, table = output_folder(job), table_url(job)
     queries = _queries.read_queries(job)
     inputs = [_queries.find_inputs(job, query) for query in queries]
-    for query, files in zip(queries, inputs, strict=True):
-        if any(file.path.startswith(_files.join(output, "runs", "")) for file in files):
+    for query, found in zip(queries, inputs, strict=True):
+        if any(file.path.startswith(_files.join(output, "runs", "")) for file in found.files):
             raise job._file.error(
                 query.location, f"the source includes the job's own output, {output}.\nKeep the two apart."
             )
@@ -49,6 +49,7 @@ def plan_run(job: Job, state: State, as_of: datetime | None, create_table: bool)
         parent_id=state.latest.run_id if state.latest else None,
         timestamp_ms=_clock.run_timestamp(as_of, state),
         sources=sources,
+        minimums=tuple(query.minimum for query in queries),
         rows=rows,
         table=table,
         settings=table_settings(job),
@@ -58,5 +59,7 @@ def plan_run(job: Job, state: State, as_of: datetime | None, create_table: bool)
     if table is not None and rows and not plan.create_table:
         with open_table(table, plan.settings) as opened:
             prepare_table(opened, plan.families, create=False)
-    shards = [QueryShard(index, shard) for index, files in enumerate(inputs) for shard in group_inputs(files)]
+    shards = [
+        QueryShard(index, shard) for index, found in enumerate(inputs) for shard in group_inputs(found.files)
+    ]
     return plan, Run(tuple(shards))

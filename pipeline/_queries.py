@@ -1,10 +1,10 @@
-"""A job's queries, from `queries` or from `plan`: their files, their outputs, and the rows made of them."""
+"""A job's queries, from `queries` or from `plan`: their inputs, their outputs, and the rows made of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from slicebeam._columns import FILE_COLUMN, ROW_COLUMN
-from slicebeam._text import quote, suggest
+from slicebeam._text import listed, quote, suggest
 from slicebeam.bigtable._keys import KeyTemplate
 from slicebeam.bigtable._layout import build_layout
 from slicebeam.checkpoint._chunks import VALID_SUFFIX
@@ -12,9 +12,13 @@ from slicebeam.errors import JobError
 from slicebeam.pipeline._job import Job, RowsKeys
 from slicebeam.pipeline._run import Rows
 from slicebeam.pipeline._yaml import Location
-from slicebeam.query._listing import list_inputs
+from slicebeam.protos.plan_pb2 import ExampleSelector
+from slicebeam.query import _factories
+from slicebeam.query._items import FILES, Items
+from slicebeam.query._listing import can_be_files, list_inputs
 from slicebeam.query._open import open_source
-from slicebeam.query._plan_file import declared_outputs, load_plan
+from slicebeam.query._plan_file import NO_MINIMUM, RowMinimum, load_plan, planned_queries
+from slicebeam.query._selector import build_selector
 from slicebeam.query._source import Declared, InputFile, Source
 
 _IMPLICIT = (FILE_COLUMN, ROW_COLUMN)
@@ -24,17 +28,35 @@ _IMPLICIT = (FILE_COLUMN, ROW_COLUMN)
 class Query:
     location: Location
     name: str | None
-    uri: str
+    selector: ExampleSelector
     declared: list[Declared] | None
+    # The name of a direct query's tensor.
+    direct: str | None = None
+    minimum: RowMinimum = NO_MINIMUM
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a query reads. A factory's answer counts as one file."""
+
+    files: list[InputFile]
+    items: Items = FILES
 
 
 def read_queries(job: Job) -> list[Query]:
     if job.plan is not None:
         with job._file.blaming("plan"):
-            spec = load_plan(job._file.resolve(job.plan))
+            path = job._file.resolve(job.plan)
             return [
-                Query(("plan",), None, query.example_selector.collection_uri, declared_outputs(query))
-                for query in spec.example_queries
+                Query(
+                    ("plan",),
+                    None,
+                    one.selector,
+                    None if one.direct else one.declared,
+                    one.direct,
+                    one.minimum,
+                )
+                for one in planned_queries(load_plan(path), path)
             ]
     queries: list[Query] = []
     for index, keys in enumerate(job.queries or ()):
@@ -44,23 +66,47 @@ def read_queries(job: Job) -> list[Query]:
             Declared(name, output.column or name, output.type, output.width)
             for name, output in keys.outputs.items()
         ]
-        queries.append(Query(("queries", index), keys.name, keys.source, declared or None))
+        with job._file.blaming("queries", index, "criteria"):
+            selector = build_selector(keys.source, keys.criteria)
+        queries.append(Query(("queries", index), keys.name, selector, declared or None))
     return queries
 
 
-def find_inputs(job: Job, query: Query) -> list[InputFile]:
-    uri = job._file.resolve(query.uri)
-    files = list_inputs(uri) if query.uri else []
-    if not files:
+def find_inputs(job: Job, query: Query) -> Inputs:
+    """Files that match a source without criteria are read as files, so that no factory need be imported."""
+    selector = query.selector
+    has_criteria = selector.HasField("criteria")
+    if not has_criteria and (files := _matching_files(job, selector.collection_uri)):
+        return Inputs(files)
+    installed = _factories.installed_names()
+    with job._file.blaming(*query.location):
+        factory = _factories.first_to_handle(map(_factories.load_factory, installed), selector)
+    if factory is not None:
+        items = _factories.FactoryItems(factory.name, selector.SerializeToString())
+        return Inputs([_factories.factory_input(factory.name, selector)], items)
+    unhandled = f"no factory can handle {quote(selector.collection_uri)} (installed: {listed(installed)})"
+    if has_criteria and job.plan is None:
         raise job._file.error(
             query.location,
-            f"no file matches {uri}.\nCheck the source. A relative path starts at the job file's folder.",
+            f"{unhandled}, and only a factory reads criteria.\n"
+            'Install the factory\'s package, or remove "criteria" to read files.',
         )
-    return files
+    # A plan's criteria may have been answered elsewhere, by whatever wrote the files.
+    if has_criteria and (files := _matching_files(job, selector.collection_uri)):
+        return Inputs(files)
+    raise job._file.error(
+        query.location,
+        f"no file matches {job._file.resolve(selector.collection_uri)}, and {unhandled}.\n"
+        "Check the source. A relative path starts at the job file's folder.",
+    )
+
+
+def _matching_files(job: Job, source: str) -> list[InputFile]:
+    return list_inputs(job._file.resolve(source)) if source and can_be_files(source) else []
 
 
 def open_queries(
-    job: Job, queries: Sequence[Query], inputs: Sequence[Sequence[InputFile]]
+    job: Job, queries: Sequence[Query], inputs: Sequence[Inputs]
 ) -> tuple[tuple[Source, ...], tuple[Rows, ...]]:
     """A source for each query, and the `rows` entries laid out over them."""
 
@@ -71,7 +117,14 @@ def open_queries(
         ]
         with job._file.blaming(*query.location):
             implicit = [name for name in _IMPLICIT if name in used]
-            return open_source(inputs[index], query.declared, aligned=bool(used_by), implicit=implicit)
+            return open_source(
+                inputs[index].files,
+                query.declared,
+                aligned=bool(used_by),
+                implicit=implicit,
+                items=inputs[index].items,
+                direct=query.direct,
+            )
 
     # With several queries, a key is matched to one by its fields, so the outputs must be known first.
     names = [_names(opened(index, [])) for index in range(len(queries))] if len(queries) > 1 else [[]]

@@ -9,6 +9,7 @@ from slicebeam.bigtable._layout import RowLayout
 from slicebeam.bigtable._table import Counts, Settings
 from slicebeam.checkpoint._chunks import Chunk
 from slicebeam.checkpoint._concat import TensorInfo
+from slicebeam.query._plan_file import RowMinimum
 from slicebeam.query._source import Shard, Source
 
 
@@ -56,7 +57,9 @@ class Plan:
     # The run that was the latest when this one was planned.
     parent_id: str | None
     timestamp_ms: int
+    # One of each for every query.
     sources: tuple[Source, ...]
+    minimums: tuple[RowMinimum, ...]
     rows: tuple[Rows, ...]
     table: str | None
     settings: Settings

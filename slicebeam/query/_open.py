@@ -1,10 +1,12 @@
-"""Makes the source that reads a query's files."""
+"""Makes the source that reads a query's files, or its factory's answer."""
 
 from collections.abc import Sequence
 
 from slicebeam.errors import JobError
+from slicebeam.query._direct import DirectDecoder
 from slicebeam.query._implicit import IMPLICIT_TYPES, WithImplicitColumns, implicit_output
-from slicebeam.query._results import open_results
+from slicebeam.query._items import FILES, Items
+from slicebeam.query._results import ResultsSource, open_results
 from slicebeam.query._source import Declared, InputFile, Source
 
 
@@ -14,15 +16,21 @@ def open_source(
     *,
     aligned: bool,
     implicit: Sequence[str] = (),
+    items: Items = FILES,
+    direct: str | None = None,
 ) -> Source:
     """The source of the `declared` outputs, or else of every stored column, and then of `implicit`.
 
     `aligned` says that the outputs are needed as rows. `implicit` names `_file` or `_row`; one that is
-    already an output's name is not added again.
+    already an output's name is not added again. With `direct`, the items are not parsed: they are the one
+    stored output, of that name.
     """
     added = [implicit_output(output) for output in declared or () if output.column in IMPLICIT_TYPES]
     from_files = None if declared is None else [o for o in declared if o.column not in IMPLICIT_TYPES]
-    stored = open_results(files, from_files, aligned or bool(added or implicit))
+    if direct:
+        stored = ResultsSource(items, DirectDecoder(direct))
+    else:
+        stored = open_results(items, files, from_files, aligned or bool(added or implicit))
 
     by_name = {output.name: output for output in (*stored.outputs, *added)}
     outputs = [by_name[o.name] for o in declared or stored.outputs if o.name in by_name]

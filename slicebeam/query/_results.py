@@ -1,17 +1,21 @@
-"""The `results` format: TFRecord files of ExampleQueryResults, or files that are one bare message."""
+"""The `results` format: items that are serialized ExampleQueryResults, from files or from a factory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
 from slicebeam._batch import Batch, OnReject, Place, Reject
 from slicebeam._columns import Output, ValueType
-from slicebeam.errors import DataError
 from slicebeam.protos.example_query_result_pb2 import ExampleQueryResult
-from slicebeam.query import _decoder, _tfrecord
+from slicebeam.query import _decoder
 from slicebeam.query._decoder import BadRecord, Record, ResultDecoder
+from slicebeam.query._direct import DirectDecoder
+from slicebeam.query._items import Items, paths
 from slicebeam.query._source import Declared, InputFile, Shard, Span
+
+Decoder = ResultDecoder | DirectDecoder
+_Results = Iterator[tuple[Place, ExampleQueryResult]]
 
 # A vector that this many records lack is misspelled, and the rest of the input need not be searched for it.
 _SEARCHED_RECORDS = 100
@@ -19,79 +23,67 @@ _SEARCHED_RECORDS = 100
 
 @dataclass(frozen=True)
 class ResultsSource:
-    decoder: ResultDecoder
+    items: Items
+    decoder: Decoder
 
     @property
     def outputs(self) -> tuple[Output, ...]:
         return self.decoder.outputs
 
     def split(self, shard: Shard) -> list[Shard]:
-        return [(span,) for span in _tfrecord.split_span(shard[0])] if len(shard) == 1 else [shard]
+        return self.items.split(shard)
 
     def read(self, shard: Shard, on_reject: OnReject) -> Iterator[Batch]:
-        files = tuple(span.file.path for span in shard)
-        return self.decoder.decode(_records(shard, on_reject), files, on_reject)
+        return self.decoder.decode(self.items.records(shard, on_reject), paths(shard), on_reject)
 
 
 def open_results(
-    files: Sequence[InputFile], declared: Sequence[Declared] | None, aligned: bool
+    items: Items, files: Sequence[InputFile], declared: Sequence[Declared] | None, aligned: bool
 ) -> ResultsSource:
-    """Reads the first records if types have to be inferred. With no records, such outputs are left out."""
-    wanted = _first_vectors(files) if declared is None else declared
-    stored = _stored_types(files, [output for output in wanted if output.type is None])
+    def peek() -> Iterator[Record]:
+        return items.records(tuple(map(Span, files)), lambda _: None)
+
+    return ResultsSource(items, result_decoder(peek, [file.path for file in files], declared, aligned))
+
+
+def result_decoder(
+    peek: Callable[[], Iterable[Record]],
+    files: Sequence[str],
+    declared: Sequence[Declared] | None,
+    aligned: bool,
+) -> ResultDecoder:
+    """Looks at the first records if types have to be inferred. With no records, such outputs are left out."""
+    wanted = _first_vectors(_sound_results(peek, files)) if declared is None else declared
+    stored = _stored_types(_sound_results(peek, files), [output for output in wanted if output.type is None])
     outputs = tuple(
         Output(output.name, output.column, ValueType(type_name, output.width), output.required)
         for output in wanted
         if (type_name := output.type or stored.get(output.column))
     )
-    return ResultsSource(ResultDecoder(outputs, aligned, inferred=declared is None))
+    return ResultDecoder(outputs, aligned, inferred=declared is None)
 
 
-def _records(shard: Shard, on_reject: OnReject) -> Iterator[Record]:
-    for index, span in enumerate(shard):
-        with _tfrecord.open_records(span.file.path) as file:
-            if file.is_framed:
-                for number, data in file.records(span, on_reject):
-                    yield index, number, data
-            else:
-                yield index, 0, _bare_message(span.file.path, file.whole())
-
-
-def _bare_message(path: str, content: bytes | None) -> bytes:
-    # Many a foreign file parses as unknown fields, so a result has to show a known one.
-    with suppress(BadRecord):
-        if content is not None:
-            result = _decoder.parse_result(content)
-            if result.HasField("vector_data") or result.HasField("stats"):
-                return content
-    raise DataError(
-        f"{path}: neither a TFRecord file (record 0, offset 0: no valid header) nor one ExampleQueryResult.\n"
-        "If it is damaged, write it again. If it is something else, keep it out of the source with a glob."
-    )
-
-
-def _sound_results(files: Sequence[InputFile]) -> Iterator[tuple[Place, ExampleQueryResult]]:
+def _sound_results(peek: Callable[[], Iterable[Record]], files: Sequence[str]) -> _Results:
     """Skips bad records: reading rejects them later, when they can be counted."""
-    for file in files:
-        for _, number, data in _records((Span(file),), lambda _: None):
-            with suppress(BadRecord):
-                yield Place(file.path, number), _decoder.parse_result(data)
+    for file, number, data in peek():
+        with suppress(BadRecord):
+            yield Place(files[file], number), _decoder.parse_result(data)
 
 
-def _first_vectors(files: Sequence[InputFile]) -> list[Declared]:
-    for _, result in _sound_results(files):
+def _first_vectors(results: _Results) -> list[Declared]:
+    for _, result in results:
         if vectors := result.vector_data.vectors:
             return [Declared(name, name, _decoder.stored_type(vectors[name])) for name in sorted(vectors)]
     return []
 
 
-def _stored_types(files: Sequence[InputFile], untyped: Sequence[Declared]) -> dict[str, str]:
+def _stored_types(results: _Results, untyped: Sequence[Declared]) -> dict[str, str]:
     """By column, from the first record that has it."""
     if not untyped:
         return {}
     types: dict[str, str] = {}
     misses: dict[str, Reject] = {}
-    for place, result in islice(_sound_results(files), _SEARCHED_RECORDS):
+    for place, result in islice(results, _SEARCHED_RECORDS):
         vectors = result.vector_data.vectors
         for output in untyped:
             column = output.column

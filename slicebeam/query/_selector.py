@@ -1,9 +1,31 @@
 """Example selectors: which examples a query reads, and from where it resumes."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from google.protobuf.message import DecodeError
+from google.protobuf.struct_pb2 import Struct
+from google.protobuf.wrappers_pb2 import StringValue
 
 from slicebeam.errors import DataError, JobError
 from slicebeam.protos.plan_pb2 import ExampleSelector
+
+
+def build_selector(collection_uri: str, criteria: str | Mapping[str, Any] | None) -> ExampleSelector:
+    """Text becomes a StringValue in the criteria, and a mapping a Struct."""
+    selector = ExampleSelector(collection_uri=collection_uri)
+    try:
+        if isinstance(criteria, str):
+            selector.criteria.Pack(StringValue(value=criteria))
+        elif criteria is not None:
+            fields = Struct()
+            fields.update(criteria)
+            selector.criteria.Pack(fields, deterministic=True)
+    except (TypeError, ValueError) as error:
+        raise JobError(
+            f"the criteria cannot be encoded ({error}).\nUse only text, lists and mappings."
+        ) from error
+    return selector
 
 
 def fuse_example_selector(example_selector: bytes, type_url: str | bytes, content: bytes) -> bytes:

@@ -1,0 +1,150 @@
+"""Runs a plan in this process: each query's items are decoded into chunks, which then become one checkpoint."""
+
+import os
+import tempfile
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
+from typing import TypedDict
+
+from google.protobuf.message import Message
+
+from slicebeam import _files
+from slicebeam._batch import refuse
+from slicebeam._columns import ValueType
+from slicebeam._text import listed, quote
+from slicebeam.checkpoint._chunks import ChunkWriter
+from slicebeam.checkpoint._concat import concat_chunks
+from slicebeam.errors import DataError, JobError
+from slicebeam.protos.plan_pb2 import ExampleSelector
+from slicebeam.query._decoder import Record
+from slicebeam.query._direct import DirectDecoder
+from slicebeam.query._factories import Factory, NamedFactory, factory_input, first_to_handle
+from slicebeam.query._items import FILES, paths
+from slicebeam.query._listing import can_be_files, list_inputs
+from slicebeam.query._plan_file import PlannedQuery, parse_spec, planned_queries
+from slicebeam.query._results import Decoder, result_decoder
+from slicebeam.query._source import Span
+
+
+class CollectionStats(TypedDict):
+    """How many items the iterators of one collection gave, and their size."""
+
+    examples: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class _Answer:
+    """A query's items, not yet read. `places` names where they come from."""
+
+    records: Generator[Record, None, None]
+    places: Sequence[str]
+    collects_stats: bool
+
+
+def run_plan(
+    spec: Message | bytes,
+    output_checkpoint_filename: _files.StrPath,
+    factories: Iterable[Factory] | None = None,
+) -> dict[str, CollectionStats]:
+    """Runs the queries of an ExampleQuerySpec, and writes their outputs as one V1 checkpoint.
+
+    Each query goes to the first of `factories` that can handle its selector. With None, its collection_uri is
+    a file, folder or glob of results. Returns `{collection_uri: {"examples": N, "bytes": N}}`, except for
+    factories whose `should_collect_stats` is false. After any error, the output path is as it was.
+    """
+    queries = planned_queries(parse_spec(spec), "The plan")
+    _check_names(queries)
+    named = None if factories is None else [NamedFactory(type(one).__name__, one) for one in factories]
+    answers = [_answer(query, named) for query in queries]
+    stats: dict[str, CollectionStats] = {}
+    types: dict[str, ValueType] = {}
+    with _files.explained(), tempfile.TemporaryDirectory(prefix="slicebeam-") as scratch:
+        path = _files.join(scratch, "plan.appended")
+        with _files.publish(path, durable=False) as file:
+            writer = ChunkWriter(file, path)
+            for query, answer in zip(queries, answers, strict=True):
+                counts = CollectionStats(examples=0, bytes=0)
+                if answer.collects_stats:
+                    counts = stats.setdefault(query.selector.collection_uri, counts)
+                with closing(answer.records):
+                    types |= _append(writer, query, _counted(answer.records, counts), answer.places)
+        concat_chunks(os.fspath(output_checkpoint_filename), types, writer.chunks)
+    return stats
+
+
+def _check_names(queries: Sequence[PlannedQuery]) -> None:
+    seen: set[str] = set()
+    for query in queries:
+        names = [query.direct] if query.direct else [output.name for output in query.declared]
+        if repeated := seen.intersection(names):
+            raise JobError(
+                f"{query.place}: an earlier query also has an output called {quote(min(repeated))}, and each "
+                "becomes one tensor.\nRename one."
+            )
+        seen.update(names)
+
+
+def _answer(query: PlannedQuery, factories: Sequence[NamedFactory] | None) -> _Answer:
+    selector = query.selector
+    if factories is None:
+        return _from_files(query.place, selector)
+    factory = first_to_handle(factories, selector)
+    if factory is None:
+        raise JobError(
+            f"{query.place}: no factory can handle collection {quote(selector.collection_uri)} "
+            f"(asked: {listed(one.name for one in factories)}).\nCheck the selector, or pass a factory for it."
+        )
+    place = factory_input(factory.name, selector).path
+    return _Answer(factory.records(selector), [place], factory.collects_stats())
+
+
+def _from_files(place: str, selector: ExampleSelector) -> _Answer:
+    uri = selector.collection_uri
+    shard = tuple(map(Span, list_inputs(uri))) if uri and can_be_files(uri) else ()
+    if not shard:
+        raise JobError(
+            f"{place}: no file matches collection {quote(uri)}, and no factory was given.\n"
+            "Check the path, or pass a factory that can handle it."
+        )
+    return _Answer(FILES.records(shard, refuse), paths(shard), collects_stats=True)
+
+
+def _counted(records: Iterator[Record], counts: CollectionStats) -> Iterator[Record]:
+    for record in records:
+        counts["examples"] += 1
+        counts["bytes"] += len(record[2])
+        yield record
+
+
+def _append(
+    writer: ChunkWriter, query: PlannedQuery, records: Iterator[Record], places: Sequence[str]
+) -> dict[str, ValueType]:
+    """Writes the query's outputs as chunks, and returns their types."""
+    peeked: list[Record] = []
+
+    def peek() -> Iterator[Record]:
+        yield from list(peeked)
+        for record in records:
+            peeked.append(record)
+            yield record
+
+    decoder: Decoder
+    if query.direct:
+        decoder = DirectDecoder(query.direct)
+    elif next(peek(), None) is None:
+        raise DataError(
+            f"{query.place}: the iterator of collection {quote(query.selector.collection_uri)} is empty.\n"
+            "A query that finds no rows must still give one result, with empty vectors."
+        )
+    else:
+        decoder = result_decoder(peek, places, query.declared, aligned=False)
+    first_chunk = len(writer.chunks)
+    for batch in decoder.decode(chain(peeked, records), places, refuse):
+        for name, column in batch.columns.items():
+            # One to a chunk, where an output called NAME/valid cannot be taken for the nulls of NAME.
+            writer.append({name: column})
+    query.minimum.check(writer.chunks[first_chunk:])
+    return {output.name: output.type for output in decoder.outputs}

@@ -1,0 +1,58 @@
+"""A query's items: the byte strings that files or a factory give, before anything parses them."""
+
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from slicebeam._batch import OnReject
+from slicebeam.errors import DataError
+from slicebeam.query import _decoder, _tfrecord
+from slicebeam.query._decoder import BadRecord, Record
+from slicebeam.query._source import Shard
+
+
+class Items(Protocol):
+    """Small and picklable, like the source that holds it."""
+
+    def split(self, shard: Shard) -> list[Shard]: ...
+
+    def records(self, shard: Shard, on_reject: OnReject) -> Iterator[Record]: ...
+
+
+@dataclass(frozen=True)
+class FileItems:
+    """The records of TFRecord files, and files that are one bare ExampleQueryResult."""
+
+    def split(self, shard: Shard) -> list[Shard]:
+        return [(span,) for span in _tfrecord.split_span(shard[0])] if len(shard) == 1 else [shard]
+
+    def records(self, shard: Shard, on_reject: OnReject) -> Generator[Record, None, None]:
+        for index, span in enumerate(shard):
+            with _tfrecord.open_records(span.file.path) as file:
+                if file.is_framed:
+                    for number, data in file.records(span, on_reject):
+                        yield index, number, data
+                else:
+                    yield index, 0, _bare_message(span.file.path, file.whole())
+
+
+FILES = FileItems()
+
+
+def paths(shard: Shard) -> tuple[str, ...]:
+    """What the first number of each of the shard's records points into."""
+    return tuple(span.file.path for span in shard)
+
+
+def _bare_message(path: str, content: bytes | None) -> bytes:
+    # Many a foreign file parses as unknown fields, so a result has to show a known one.
+    with suppress(BadRecord):
+        if content is not None:
+            result = _decoder.parse_result(content)
+            if result.HasField("vector_data") or result.HasField("stats"):
+                return content
+    raise DataError(
+        f"{path}: neither a TFRecord file (record 0, offset 0: no valid header) nor one ExampleQueryResult.\n"
+        "If it is damaged, write it again. If it is something else, keep it out of the source with a glob."
+    )
