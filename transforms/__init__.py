@@ -1,3 +1,27 @@
-"""Beam transforms over the library."""
+"""Beam transforms over the library, for anyone's pipeline."""
 
-__all__: list[str] = []
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from slicebeam.transforms._checkpoint import AppendSlices, MergeAppendedSlices
+    from slicebeam.transforms._read import ReadExampleQueries
+
+__all__ = ["AppendSlices", "MergeAppendedSlices", "ReadExampleQueries"]
+
+# Imported on first use, since the job's graph loads this package and needs none of them.
+_MODULES = {
+    "AppendSlices": "_checkpoint",
+    "MergeAppendedSlices": "_checkpoint",
+    "ReadExampleQueries": "_read",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,183 @@
+"""Gathers the elements of anyone's pipeline into batches of typed columns."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from slicebeam import _batch, _columns, _convert
+from slicebeam._batch import Batch
+from slicebeam._columns import ValueType
+from slicebeam._text import listed, quote, suggest
+from slicebeam.errors import DataError, JobError
+
+Types = Mapping[str, ValueType]
+
+
+class Gatherer:
+    """Takes Arrow batches and tables, `beam.Row`s, named tuples and dicts, and gives them back in order.
+
+    With `types`, those columns are taken and converted. Without, every column is taken as it is, and the
+    first batch sets `types` for the rest. The batches have no origins. Errors start with `place`.
+    """
+
+    def __init__(self, types: Types | None, place: str) -> None:
+        self.types = types
+        self._declared = types is not None
+        self._place = place
+        self._names = None if types is None else list(types)
+        self._rows: list[list[Any]] = []
+        self._batches: list[Batch] = []
+        self._held_rows = self._held_bytes = 0
+
+    def add(self, element: object) -> list[Batch]:
+        """The batches that this element fills, if any."""
+        if isinstance(element, pa.RecordBatch | pa.Table):
+            self._convert_rows()
+            self._add_table(element)
+        else:
+            self._add_row(element)
+        is_full = self._held_rows >= _batch.BATCH_ROWS or self._held_bytes >= _batch.BATCH_BYTES
+        return self.flush() if is_full else []
+
+    def flush(self) -> list[Batch]:
+        """All that is still held."""
+        self._convert_rows()
+        held, self._batches = self._batches, []
+        self._held_rows = self._held_bytes = 0
+        return list(_batch.rebatch(held))
+
+    def _add_table(self, table: pa.RecordBatch | pa.Table) -> None:
+        present = table.column_names
+        if not present and not table.num_rows:
+            return
+        names = self._chosen(dict.fromkeys(present))
+        for name in names:
+            if present.count(name) > 1:
+                raise DataError(f"{self._label(name)} stands twice in one batch.\nRename one of them.")
+        self._hold({name: table.column(name) for name in names})
+        self._held_rows += table.num_rows
+        self._held_bytes += table.nbytes
+
+    def _add_row(self, element: object) -> None:
+        fields = self._fields(element)
+        values = [fields[name] for name in self._chosen(fields)]
+        self._rows.append(values)
+        self._held_rows += 1
+        self._held_bytes += sum(map(sys.getsizeof, values))
+
+    def _fields(self, element: Any) -> Mapping[str, Any]:
+        if isinstance(element, Mapping):
+            if not self._declared:
+                raise JobError(
+                    f'{self._place}: a dict does not tell its types.\nGive them, as in types={{"fare": "float"}}.'
+                )
+            return element
+        if isinstance(element, beam.Row) or hasattr(element, "_asdict"):
+            return element._asdict()
+        raise JobError(
+            f"{self._place}: an element is of type {type(element).__name__}.\n"
+            "Give Arrow record batches or tables, beam.Rows, or dicts."
+        )
+
+    def _chosen(self, present: Mapping[str, Any]) -> list[str]:
+        """The names to take from an element that has those in `present`."""
+        if self._names is None:
+            if not present:
+                raise DataError(f"{self._place}: an element has no columns.\nGive it at least one.")
+            self._names = list(present)
+        missing = [name for name in self._names if name not in present]
+        if not self._declared and (missing or len(present) != len(self._names)):
+            raise _other_columns(self._place, self._names, list(present))
+        if missing:
+            raise DataError(
+                f"{self._label(missing[0])} is in types, but an element lacks it.\n"
+                f"{suggest(missing[0], map(str, present))} For a null, give None."
+            )
+        return self._names
+
+    def _convert_rows(self) -> None:
+        if self._rows:
+            assert self._names is not None
+            rows, self._rows = self._rows, []
+            columns = zip(self._names, zip(*rows, strict=True), strict=True)
+            self._hold({name: self._from_values(name, values) for name, values in columns})
+
+    def _from_values(self, name: str, values: tuple[Any, ...]) -> pa.Array | pa.ChunkedArray:
+        # Given a type, Arrow would take True for 1.0 and a string for a list. So it infers one, which is checked.
+        try:
+            try:
+                return pa.array(values)
+            except OverflowError:
+                if self.types is None or self.types[name].name != "uint64":
+                    raise
+                return pa.array(values, self.types[name].arrow)
+        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+            raise DataError(
+                f"{self._label(name)} does not hold values of one type ({error}).\nConvert them in a Map."
+            ) from error
+
+    def _hold(self, given: Mapping[str, pa.Array | pa.ChunkedArray]) -> None:
+        columns = {name: self._typed(name, column) for name, column in given.items()}
+        found = {name: ValueType.of(column) for name, column in columns.items()}
+        self.types = self.types or found
+        check_same_types(self._place, self.types, found)
+        self._batches.append(Batch(columns, (), None))
+
+    def _typed(self, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
+        label = self._label(name)
+        if self.types is not None and column.null_count == len(column):
+            return pa.nulls(len(column), self.types[name].arrow)
+        if pa.types.is_null(column.type):
+            raise DataError(f"{label} holds only nulls in one batch, so its type is unknown.\nGive types.")
+        normal = _convert.normalize(column, label)
+        return _cast(normal, self.types[name], label) if self.types and self._declared else normal
+
+    def _label(self, name: str) -> str:
+        return f"{self._place}: column {quote(name)}"
+
+
+def check_same_types(place: str, one: Types, other: Types) -> None:
+    if one.keys() != other.keys():
+        raise _other_columns(place, list(one), list(other))
+    for name, kind in one.items():
+        if other[name] != kind:
+            raise DataError(
+                f"{place}: column {quote(name)} is {kind} in some rows and {other[name]} in others.\n"
+                "Give all of them the same types."
+            )
+
+
+def _other_columns(place: str, one: list[str], other: list[str]) -> DataError:
+    return DataError(
+        f"{place}: some rows have the columns {listed(one)}, and others {listed(other)}.\n"
+        "Give all of them the same columns, or choose the common ones with types."
+    )
+
+
+def _cast(column: pa.Array, kind: ValueType, label: str) -> pa.Array:
+    """Numbers may be rounded to a float or a double. No other value changes."""
+    found = ValueType.of(column)
+    if found == kind:
+        return column
+    floats = ("float", "double")
+    rounds = kind.name in floats and (found.is_integer or found.name in floats)
+    exact = (found.is_integer and kind.is_integer) or (found.is_text and kind.is_text)
+    if found.width != kind.width or not (rounds or exact):
+        raise DataError(
+            f"{label} is declared {kind}, but holds {found}.\nCorrect types, or convert it in a Map."
+        )
+    try:
+        cast = column.cast(kind.arrow, safe=exact)
+    except pa.ArrowInvalid as error:
+        raise DataError(f"{label} does not fit {kind} ({error}).\nDeclare a type that holds it.") from error
+    if (found.name, kind.name) == ("double", "float") and _infinities(cast) != _infinities(column):
+        raise DataError(f"{label} has a value too large for a float.\nDeclare it double.")
+    return cast
+
+
+def _infinities(column: pa.Array) -> int:
+    return pc.is_inf(_columns.flatten(column)).true_count

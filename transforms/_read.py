@@ -1,0 +1,74 @@
+"""ReadExampleQueries: a source's files as Arrow record batches."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+import apache_beam as beam
+import pyarrow as pa
+
+from slicebeam import _files
+from slicebeam._batch import rebatch, refuse
+from slicebeam._files import StrPath
+from slicebeam.errors import JobError
+from slicebeam.query._listing import group_inputs, list_inputs
+from slicebeam.query._open import open_source
+from slicebeam.query._source import Shard, Source
+from slicebeam.transforms._declared import Spelled, parse_outputs
+
+
+@beam.typehints.with_output_types(pa.RecordBatch)
+class ReadExampleQueries(beam.PTransform):
+    """Reads a path, a glob or a folder. `outputs` is spelled as in a job; the default is every column.
+
+    The files are listed when the transform is applied. A bad record fails the pipeline.
+    """
+
+    def __init__(self, source: StrPath, outputs: Spelled | None = None) -> None:
+        super().__init__()
+        self._uri = os.fspath(source) and _files.resolve(os.fspath(source), os.getcwd())
+        self._declared = parse_outputs(outputs, "ReadExampleQueries")
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        files = list_inputs(self._uri) if self._uri else []
+        if not files:
+            raise JobError(f'ReadExampleQueries: no file matches "{self._uri}".\nCheck the source.')
+        with _files.explained():
+            source = open_source(files, self._declared, aligned=True)
+        # Grouping spreads the work on every runner, which Reshuffle does not.
+        return (
+            begin
+            | "List" >> beam.Create(list(enumerate(group_inputs(files))), reshuffle=False)
+            | "SpreadFiles" >> beam.GroupByKey()
+            | "Split" >> beam.ParDo(_SplitFn(source))
+            | "SpreadShards" >> beam.GroupByKey()
+            | "Read" >> beam.ParDo(_ReadFn(source))
+        )
+
+
+class _SplitFn(beam.DoFn):
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        self._source = source
+
+    def process(self, group: tuple[int, Iterable[Shard]]) -> Iterator[tuple[tuple[int, int], Shard]]:
+        number, (shard,) = group
+        with _files.explained():
+            parts = self._source.split(shard)
+        for index, part in enumerate(parts):
+            yield (number, index), part
+
+
+class _ReadFn(beam.DoFn):
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        self._source = source
+
+    def process(self, group: tuple[tuple[int, int], Iterable[Shard]]) -> Iterator[pa.RecordBatch]:
+        _, (shard,) = group
+        outputs, is_empty = self._source.outputs, True
+        with _files.explained():
+            for batch in rebatch(self._source.read(shard, refuse)):
+                is_empty = False
+                yield pa.record_batch(dict(batch.columns))
+        if is_empty and outputs:  # Later steps still learn the names and types.
+            yield pa.record_batch({output.name: pa.nulls(0, output.type.arrow) for output in outputs})
