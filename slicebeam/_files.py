@@ -134,10 +134,11 @@ def read_bytes(path: str) -> bytes:
 
 
 @contextmanager
-def publish(path: str, durable: bool = True) -> Iterator[BinaryIO]:
+def publish(path: str, durable: bool = True, draft: str | None = None) -> Iterator[BinaryIO]:
     """A stream whose bytes appear at `path` only if the block ends without an error.
 
-    `durable` waits until they would survive a power cut; scratch files need not.
+    `durable` waits until they would survive a power cut; scratch files need not. A caller that holds a lock
+    may name the local `draft` in which they gather.
     """
     with explained(path):
         if is_remote(path):
@@ -147,9 +148,9 @@ def publish(path: str, durable: bool = True) -> Iterator[BinaryIO]:
             return
         folder = os.path.dirname(path) or "."
         _make_folder(folder, durable)
-        draft = os.path.join(folder, f".slicebeam-{uuid.uuid4().hex}.tmp")
+        draft = draft or os.path.join(folder, f".slicebeam-{uuid.uuid4().hex}.tmp")
         try:
-            with open(draft, "xb") as file:
+            with open(draft, "wb") as file:
                 yield file
                 file.flush()
                 if durable:

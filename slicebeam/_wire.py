@@ -66,3 +66,8 @@ def read_fields(data: Buffer) -> Iterator[tuple[int, int, memoryview]]:
         if position > len(view):
             raise WireError("a field runs past the end of its message")
         yield tag >> 3, kind, view[start:position]
+
+
+def find_field(message: Buffer, wanted: int) -> Buffer:
+    """The content of the first such field, or nothing."""
+    return next((content for number, _, content in read_fields(message) if number == wanted), b"")

@@ -11,7 +11,7 @@ GcRule                        1 max_num_versions, 2 max_age, 3 intersection (1 r
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from slicebeam._wire import Buffer, bytes_field, number_field, read_fields, read_varint
+from slicebeam._wire import Buffer, bytes_field, find_field, number_field, read_fields, read_varint
 from slicebeam.bigtable._address import CloudAddress
 from slicebeam.bigtable._table import KEPT_VERSIONS, Family
 
@@ -42,7 +42,7 @@ def _new_families(field: int, names: Iterable[str]) -> bytes:
 
 def read_families(table: bytes) -> dict[str, Family]:
     return {
-        str(_field(entry, 1), "utf-8"): _read_rule(_field(_field(entry, 2), 1))
+        str(find_field(entry, 1), "utf-8"): _read_rule(find_field(find_field(entry, 2), 1))
         for number, _, entry in read_fields(table)
         if number == 3
     }
@@ -71,9 +71,5 @@ def _combine(limits: Sequence[_Limit | None], union: bool) -> _Limit | None:
     return max(known, default=None) if len(known) == len(limits) else None
 
 
-def _field(message: Buffer, wanted: int) -> Buffer:
-    return next((content for number, _, content in read_fields(message) if number == wanted), b"")
-
-
 def _number(message: Buffer, wanted: int) -> int:
-    return read_varint(_field(message, wanted) or b"\0", 0)[0]
+    return read_varint(find_field(message, wanted) or b"\0", 0)[0]

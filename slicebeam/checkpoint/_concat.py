@@ -14,11 +14,8 @@ from slicebeam._text import byte_size, quote
 from slicebeam._wire import Buffer
 from slicebeam.checkpoint import _dtypes
 from slicebeam.checkpoint._chunks import VALID_SUFFIX, Chunk, open_chunks, read_payloads, tensor_shape
-from slicebeam.checkpoint._slice_writer import Slice, write_slices
+from slicebeam.checkpoint._slice_writer import MAX_SLICE_BYTES, Slice, write_slices
 from slicebeam.errors import JobError
-
-# TensorFlow parses a slice as one protobuf message, which must stay under 2 GiB with its name and headers.
-MAX_SLICE_BYTES = (1 << 31) - (1 << 20)
 
 
 @dataclass(frozen=True)

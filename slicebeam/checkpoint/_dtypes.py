@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
 
 from slicebeam import _binary, _columns, _packed
 from slicebeam._columns import ValueType
-from slicebeam._wire import Buffer, WireError
+from slicebeam._wire import Buffer, WireError, read_fields
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,26 @@ INT32 = DType("int32", 3, 7, np.dtype("<i4"))
 STRING = DType("string", 7, 8, np.dtype(object))
 INT64 = DType("int64", 9, 10, np.dtype("<i8"))
 BOOL = DType("bool", 10, 11, np.dtype(bool))
+HALF = DType("float16", 19, 13, np.dtype("<f2"))
+# TensorFlow marks a quantized array by a structured dtype with one field of that name.
+_QUANTIZED = (
+    DType("qint8", 11, 7, np.dtype("i1")),
+    DType("quint8", 12, 7, np.dtype("u1")),
+    DType("qint32", 13, 7, np.dtype("<i4")),
+)
+_PLAIN = (
+    *(FLOAT, DOUBLE, INT32, STRING, INT64, BOOL, HALF),
+    DType("uint8", 4, 7, np.dtype("u1")),
+    DType("int16", 5, 7, np.dtype("<i2")),
+    DType("int8", 6, 7, np.dtype("i1")),
+    DType("uint16", 17, 7, np.dtype("<u2")),
+    DType("complex64", 8, 9, np.dtype("<c8")),
+    DType("complex128", 18, 12, np.dtype("<c16")),
+)
+BY_CODE = {dtype.code: dtype for dtype in (*_PLAIN, *_QUANTIZED)}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in _PLAIN} | {
+    np.dtype([(dtype.name, dtype.numpy)]): dtype for dtype in _QUANTIZED
+}
 
 # V1 has no uint64, so the checkpoint holds its bits as int64.
 OF_OUTPUT = {
@@ -70,3 +91,53 @@ def decode_column(payload: Buffer, kind: ValueType, rows: int) -> pa.Array:
     if len(values) != rows * (kind.width or 1):
         raise WireError(f"{len(values)} values stand where {rows} rows of {kind} should")
     return _columns.with_width(values, kind.width)
+
+
+def encode_array(given: ArrayLike) -> tuple[DType, tuple[int, ...], Buffer]:
+    """The type, shape and payload of an array. A ValueError continues a sentence about the tensor."""
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise ValueError("is ragged.\nGive an array.") from None
+    if array.dtype.kind in "OSUT":
+        # From what was given, since NumPy's own strings drop trailing NULs.
+        return STRING, array.shape, _encode_strings(np.asarray(given, object).reshape(-1))
+    dtype = _BY_NUMPY.get(array.dtype.newbyteorder("<"))
+    if dtype is None:
+        raise ValueError(
+            f"is {array.dtype}, which a V1 checkpoint cannot hold.\n"
+            "Cast it to int64 or float32, or view a uint64 as int64."
+        )
+    flat = np.ascontiguousarray(array[dtype.name] if array.dtype.names else array, dtype.numpy).reshape(-1)
+    if dtype.is_varint or dtype is HALF:
+        return dtype, array.shape, _packed.pack_varints(flat.view("<u2") if dtype is HALF else flat)
+    return dtype, array.shape, flat.view(np.uint8).data
+
+
+def _encode_strings(values: NDArray[Any]) -> Buffer:
+    try:
+        strings = pa.array(values, pa.large_binary())
+    except (pa.ArrowException, UnicodeError):
+        strings = None
+    if strings is None or strings.null_count:
+        raise ValueError("holds objects other than bytes and text.\nGive an array of numbers or of strings.")
+    return encode_column(strings)
+
+
+def decode_array(tensor_proto: Buffer, dtype: DType) -> NDArray[Any]:
+    """The values of a TensorProto, flat. They may be a read-only view of it."""
+    if dtype.is_string:
+        try:
+            strings = _packed.split_bytes_fields(STRING.field, tensor_proto).to_pylist()
+        except WireError:  # Other fields stand among the values.
+            strings = [bytes(value) for field, _, value in read_fields(tensor_proto) if field == STRING.field]
+        return np.fromiter(strings, object, len(strings))
+    parts = [content for field, _, content in read_fields(tensor_proto) if field == dtype.field]
+    payload = parts[0] if len(parts) == 1 else b"".join(parts)
+    if dtype is HALF:
+        return _packed.unpack_varints(payload).astype("<u2").view(dtype.numpy)
+    if dtype.is_varint:
+        return _packed.unpack_varints(payload).astype(dtype.numpy)
+    if len(payload) % dtype.numpy.itemsize:
+        raise WireError("a value is cut short")
+    return np.frombuffer(payload, dtype.numpy)

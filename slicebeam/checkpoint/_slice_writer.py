@@ -15,15 +15,14 @@ from typing import BinaryIO
 
 from slicebeam._wire import Buffer, bytes_field, field_header, number_field
 from slicebeam.checkpoint._dtypes import DType
+from slicebeam.checkpoint._extents import WHOLE, Extents
 from slicebeam.checkpoint._table_writer import TableWriter
 
-# (start, length) for each dimension; WHOLE where it is not cut.
-Extents = tuple[tuple[int, int], ...]
-WHOLE = (0, -1)
-
+# TensorFlow parses a slice as one protobuf message, which must stay under 2 GiB with its name and headers.
+MAX_SLICE_BYTES = (1 << 31) - (1 << 20)
 # After its table, a chunk of an appended file holds the offset at which that table starts.
 CHUNK_START = struct.Struct("<q")
-VERSIONS = bytes_field(2, number_field(1, 1))
+_VERSIONS = bytes_field(2, number_field(1, 1))
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,13 @@ class Slice:
 def write_slices(file: BinaryIO, slices: Sequence[Slice]) -> tuple[int, list[int]]:
     """Returns the table's size, and where in it each slice's values start."""
     table = TableWriter(file)
-    metadata = _metadata(slices)
+    by_name: dict[bytes, list[Slice]] = {}
+    for one in slices:
+        by_name.setdefault(one.name, []).append(one)
+    metadata = encode_metadata(
+        (name, own[0].dtype, own[0].shape, [one.extents for one in own])
+        for name, own in sorted(by_name.items())
+    )
     table.add(b"", len(metadata), [metadata])
     keys = [slice_key(one.name, one.extents) for one in slices]
     offsets = [0] * len(slices)
@@ -90,20 +95,15 @@ def _name_field(name: bytes) -> bytes:
     return bytes_field(1, name) if name else b""
 
 
-def _metadata(slices: Sequence[Slice]) -> bytes:
-    tensors: dict[bytes, list[bytes]] = {}
-    for one in sorted(slices, key=lambda one: one.name):
-        if one.name not in tensors:
-            shape = b"".join(bytes_field(2, _unless_zero(1, size)) for size in one.shape)
-            tensors[one.name] = [
-                _name_field(one.name),
-                bytes_field(2, shape),
-                number_field(3, one.dtype.code),
-            ]
-        tensors[one.name].append(bytes_field(4, _extents_message(one.extents)))
-    return bytes_field(
-        1, b"".join(bytes_field(1, b"".join(fields)) for fields in tensors.values()) + VERSIONS
-    )
+def encode_metadata(tensors: Iterable[tuple[bytes, DType, tuple[int, ...], Iterable[Extents]]]) -> bytes:
+    listed = []
+    for name, dtype, shape, slices in tensors:
+        dims = b"".join(bytes_field(2, _unless_zero(1, size)) for size in shape)
+        parts = b"".join(bytes_field(4, _extents_message(extents)) for extents in slices)
+        listed.append(
+            bytes_field(1, _name_field(name) + bytes_field(2, dims) + number_field(3, dtype.code) + parts)
+        )
+    return bytes_field(1, b"".join(listed) + _VERSIONS)
 
 
 def _value_head(one: Slice) -> bytes:

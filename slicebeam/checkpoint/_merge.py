@@ -1,0 +1,71 @@
+"""The MergeAppendedSlices op: makes the chunks of a file one V1 checkpoint, copying values undecoded."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import BinaryIO
+
+from slicebeam import _files
+from slicebeam.checkpoint import _appended_file
+from slicebeam.checkpoint._catalog import Tensor, read_catalog
+from slicebeam.checkpoint._slice_writer import encode_metadata, slice_key
+from slicebeam.checkpoint._table_reader import TableFile, TableReader
+from slicebeam.checkpoint._table_writer import TableWriter
+
+
+def merge_appended_slices(
+    filename: _files.StrPath | bytes, output: _files.StrPath | bytes | None = None
+) -> None:
+    """Replaces the file with a checkpoint of all its chunks, or writes that to `output`.
+
+    The input stays as it was if this fails. An empty or already merged file is not rewritten.
+    """
+    path = os.fsdecode(filename)
+    target = path if output is None else os.fsdecode(output)
+    is_local = not _files.is_remote(path) and not _files.is_remote(target)
+    in_place = target == path or (is_local and os.path.realpath(target) == os.path.realpath(path))
+    with _appended_file.locked(path, os.O_RDONLY) as stream:
+        file = TableFile(stream, path)
+        size = _appended_file.sound_size(file)
+        tables = _appended_file.read_tables(file, size)
+        tensors = list(read_catalog(tables, path).values())
+        if in_place and (not tables or _appended_file.is_merged(file, size)):
+            _verify(tables, tensors)
+            with _files.explained(path):
+                if size < file.size:
+                    os.truncate(path, size)
+                _appended_file.remove_marker(path)
+        elif in_place and is_local:
+            with _appended_file.replacing(stream, path) as merged:
+                _write_merged(merged, tables, tensors)
+        else:
+            with _files.publish(target) as merged:
+                _write_merged(merged, tables, tensors)
+
+
+def _write_merged(stream: BinaryIO, tables: Sequence[TableReader], tensors: Sequence[Tensor]) -> None:
+    writer = TableWriter(stream)
+    # TensorFlow restores many slices far faster if they are listed in order.
+    metadata = encode_metadata(
+        (one.name, one.dtype, one.shape, sorted(one.slices) if len(set(one.tables)) > 1 else one.slices)
+        for one in tensors
+    )
+    writer.add(b"", len(metadata), [metadata])
+    holders = {
+        slice_key(tensor.name, extents): table
+        for tensor in tensors
+        for extents, table in zip(tensor.slices, tensor.tables, strict=True)
+    }
+    for key in sorted(holders):
+        value = holders[key].value(key)[0]
+        writer.add(key, len(value), [value])
+        del value  # Or two entries would be in memory while the next is read.
+    _verify(tables, tensors)
+    writer.finish()
+
+
+def _verify(tables: Iterable[TableReader], tensors: Iterable[Tensor]) -> None:
+    listed = Counter(table for tensor in tensors for table in tensor.tables)
+    for table in tables:
+        if table.verify() != 1 + listed[table]:
+            raise table.file.damaged(table.start, "the table's entries are not those that its metadata lists")

@@ -1,0 +1,76 @@
+"""From any way of naming a checkpoint to its tensors."""
+
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatchcase
+from typing import Any
+
+from google.protobuf import text_encoding
+from numpy.typing import NDArray
+
+from slicebeam import _files
+from slicebeam.checkpoint import _appended_file
+from slicebeam.checkpoint._stored import Checkpoint
+from slicebeam.checkpoint._table_reader import TableFile
+from slicebeam.checkpoint._v1 import V1Checkpoint
+from slicebeam.checkpoint._v2 import INDEX_SUFFIX, V2Checkpoint
+from slicebeam.errors import DataError, JobError
+
+V2_PART = re.compile(r"\.index$|\.data-\d{5}-of-\d{5}$")
+_V1_SHARDS = re.compile(r"-\?{5}-of-(\d{5})$")
+_POINTER = re.compile(r'^\s*model_checkpoint_path\s*:\s*"(.*)"', re.MULTILINE)
+
+
+def read(path: _files.StrPath | bytes) -> dict[str, NDArray[Any]]:
+    """Every tensor of a V1 checkpoint, an appended-slices file, a V2 prefix, or a folder's latest checkpoint.
+
+    Strings come as object arrays of bytes.
+    """
+    with open_checkpoint(os.fsdecode(path)) as checkpoint:
+        return {name: checkpoint.read(name) for name in checkpoint.tensors}
+
+
+@contextmanager
+def open_checkpoint(path: str) -> Iterator[Checkpoint]:
+    found = _locate(path)
+    prefix = V2_PART.sub("", found)
+    if _files.stat(prefix + INDEX_SUFFIX) and (prefix != found or not _files.stat(found)):
+        yield V2Checkpoint(prefix)
+        return
+    paths = [found]
+    if (shards := _V1_SHARDS.search(found)) and not _files.stat(found):
+        paths = [f"{found[: shards.start()]}-{one:05}-of-{shards[1]}" for one in range(int(shards[1]))]
+    with ExitStack() as stack:
+        streams = [
+            stack.enter_context(_appended_file.locked(one, os.O_RDONLY, fcntl.LOCK_SH)) for one in paths
+        ]
+        yield V1Checkpoint(list(map(TableFile, streams, paths)), found)
+
+
+def _locate(path: str) -> str:
+    """A folder's checkpoint is the one that its pointer names, or else its only one."""
+    if _files.stat(path) or _files.stat(path + INDEX_SUFFIX) or _V1_SHARDS.search(path):
+        return path
+    pointer_path = _files.join(path, "checkpoint")
+    if (pointer := _files.read_if_present(pointer_path)) is not None:
+        named = _POINTER.search(pointer.decode(errors="replace"))
+        try:
+            name = os.fsdecode(text_encoding.CUnescape(named[1])) if named else ""
+        except ValueError:
+            name = ""
+        if not name or "\0" in name:
+            raise DataError(f"{pointer_path}: this names no checkpoint.\nGive the checkpoint's own path.")
+        return _files.resolve(name, path)
+    files = [file.path for file in _files.list_tree(path, depth=2)]
+    found = [one for one in files if fnmatchcase(one, "*/variables/variables.index")] or [
+        one
+        for one in files
+        if one.endswith(INDEX_SUFFIX) and one.count("/") == _files.join(path, "").count("/")
+    ]
+    if len(found) != 1:
+        cause = "more than one checkpoint, and no pointer to the latest" if found else "no checkpoint"
+        raise JobError(f"{path}: there is {cause}.\nGive a checkpoint's file, prefix or folder.")
+    return found[0]

@@ -1,0 +1,26 @@
+"""What every kind of stored checkpoint offers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    dtype: str
+    shape: tuple[int, ...]
+    # As in "0,2:-". Empty where the format does not tell.
+    slices: tuple[str, ...] = ()
+    is_covered: bool = True
+
+
+class Checkpoint(Protocol):
+    kind: str
+    tensors: Mapping[str, StoredTensor]
+
+    def read(self, name: str) -> NDArray[Any]: ...
+
+    def first_values(self, name: str, count: int) -> NDArray[Any]:
+        """Those of the tensor's first slice, so that a tensor with gaps can be looked at too."""
