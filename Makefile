@@ -2,10 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FUZZ ?= checkpoint tfrecord result packed
 INSTALLED := $(VENV)/.installed
 EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
 
-.PHONY: demo test test-all-flights lint protos bench emulator check-install install
+.PHONY: demo test test-all-flights lint protos fuzz bench emulator check-install install
 
 demo: install
 	$(BIN)/python examples/flights/prepare.py
@@ -25,6 +26,10 @@ lint: install
 
 protos: install
 	$(BIN)/python protos/generate.py
+
+fuzz: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris
+	for target in $(FUZZ); do $(BIN)/python -m fuzz $$target || exit; done
 
 bench: emulator install
 	$(BIN)/python -m benchmarks $(ARGS)

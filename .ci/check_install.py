@@ -28,7 +28,7 @@ query.write_results("trips.tfrecord", pyarrow.table({"id": [1, 2], "city": ["Osl
 """
 
 CHECK_OUTPUT = """
-import sqlite3, sys
+import importlib.metadata, sqlite3, sys
 from pathlib import Path
 import slicebeam.transforms
 from slicebeam import checkpoint
@@ -37,8 +37,8 @@ package = Path(slicebeam.__file__).parent
 assert package.is_relative_to(sys.prefix), package
 for pattern in ["py.typed", "protos/*.proto", "protos/*.pyi"]:
     assert any(package.glob(pattern)), f"{pattern} was not installed"
-for name in ["pipeline", "transforms", "protos", "tests", "benchmarks"]:
-    assert not (package.parent / name).exists(), f"{name} was installed as a top-level package"
+installed = {file.parts[0] for file in importlib.metadata.files("slicebeam")}
+assert all(name.startswith("slicebeam") or name == ".." for name in installed), installed
 
 [path] = Path("out").glob("runs/*/data.ckpt")
 tensors = {name: values.tolist() for name, values in checkpoint.read(str(path)).items()}

@@ -55,6 +55,13 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         "--as-of", metavar="TIME", help="the cells' timestamp, in ISO 8601; UTC unless it says otherwise"
     )
 
+    inspect = command("inspect", "Show what a checkpoint, appended-slices file or input file holds.", False)
+    inspect.add_argument("path", metavar="PATH", help="a file, a V2 prefix, or a folder with a checkpoint")
+
+    merge = command("merge", "Make an appended-slices file a checkpoint.", takes_job=False)
+    merge.add_argument("file", metavar="FILE", help="the appended-slices file")
+    merge.add_argument("--output", metavar="PATH", help="write the checkpoint here, and leave FILE as it is")
+
     arguments, others = parser.parse_known_args(argv)
     chosen = commands.choices[arguments.command]
     if others and not arguments.runs_beam:

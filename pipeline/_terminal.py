@@ -3,11 +3,12 @@
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
 from rich.text import Text
 
 from slicebeam._text import printable
@@ -34,6 +35,22 @@ def facts(headline: str, values: Mapping[str, str | None]) -> Text:
             text.append(f"\n  {printable(label) if number == 0 else '':{width}}  ", "dim")
             text.append(printable(line))
     return text
+
+
+def grid(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> RenderableType:
+    """A table, without the columns that are empty throughout."""
+    used = [index for index in range(len(headings)) if any(line[index] for line in lines)]
+    table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
+    for index in used:
+        table.add_column(Text(printable(headings[index])), overflow="fold")
+    for line in lines:
+        table.add_row(*(Text(printable(line[index])) for index in used))
+    return table
+
+
+def stacked(*parts: RenderableType) -> RenderableType:
+    """The parts, with a blank line between each two."""
+    return Group(*[piece for part in parts for piece in (Text(), part)][1:])
 
 
 def short_path(path: str) -> str:

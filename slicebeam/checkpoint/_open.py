@@ -15,12 +15,15 @@ from slicebeam import _files
 from slicebeam.checkpoint import _appended_file
 from slicebeam.checkpoint._stored import Checkpoint
 from slicebeam.checkpoint._table_reader import TableFile
+from slicebeam.checkpoint._table_writer import MAGIC
 from slicebeam.checkpoint._v1 import V1Checkpoint
 from slicebeam.checkpoint._v2 import INDEX_SUFFIX, V2Checkpoint
 from slicebeam.errors import DataError, JobError
 
 V2_PART = re.compile(r"\.index$|\.data-\d{5}-of-\d{5}$")
 _V1_SHARDS = re.compile(r"-\?{5}-of-(\d{5})$")
+# The empty key, the size of its value, and that value's first field.
+_V1_HEAD = re.compile(rb"\0\0[\x80-\xff]*[\x01-\x7f]\n[\x80-\xff]*[\x01-\x7f][\n\x12]")
 _POINTER = re.compile(r'^\s*model_checkpoint_path\s*:\s*"(.*)"', re.MULTILINE)
 
 
@@ -48,6 +51,16 @@ def open_checkpoint(path: str) -> Iterator[Checkpoint]:
             stack.enter_context(_appended_file.locked(one, os.O_RDONLY, fcntl.LOCK_SH)) for one in paths
         ]
         yield V1Checkpoint(list(map(TableFile, streams, paths)), found)
+
+
+def is_checkpoint_file(path: str) -> bool:
+    """Whether this file is a checkpoint or part of one, even if it is cut short."""
+    if V2_PART.search(path) and _files.stat(V2_PART.sub(INDEX_SUFFIX, path)):
+        return True
+    with _files.open_read(path) as stream:
+        file = TableFile(stream, path)
+        head, tail = file.read(0, min(file.size, 16)), file.read(max(file.size - 16, 0), min(file.size, 16))
+    return MAGIC in (tail[:8], tail[8:]) or _V1_HEAD.match(head) is not None
 
 
 def _locate(path: str) -> str:

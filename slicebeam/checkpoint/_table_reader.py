@@ -107,10 +107,9 @@ class TableReader:
         with file.parsing(footer_at):
             self._metaindex, position = self._handle(footer, 0)
             index, position = self._handle(footer, position)
-        if any(footer[position : -len(MAGIC)]) or (self._metaindex.end, index.end) != (
-            index.offset,
-            footer_at,
-        ):
+        # The footer has no checksum, so every byte of it must be the one expected.
+        is_plain = footer[position - 1] and not any(footer[position : -len(MAGIC)])
+        if not is_plain or (self._metaindex.end, index.end) != (index.offset, footer_at):
             raise file.damaged(footer_at, f"the footer does not fit a table that starts at {start}")
         entries = self._parse(index)
         self._last_keys = list(entries)

@@ -1,0 +1,144 @@
+"""For each parser: sound inputs to start from, and a function that may raise nothing but our own errors."""
+
+import gzip
+import io
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from slicebeam import DataError, _packed, _wire, checkpoint, query
+from slicebeam._columns import Output, ValueType
+from slicebeam.checkpoint import _extents, _table_reader
+from slicebeam.checkpoint._catalog import read_catalog
+from slicebeam.checkpoint._merge import _write_merged
+from slicebeam.checkpoint._v1 import V1Checkpoint
+from slicebeam.protos.example_query_result_pb2 import ExampleQueryResult
+from slicebeam.query import _tfrecord
+from slicebeam.query._decoder import ResultDecoder, values_field
+from slicebeam.query._source import InputFile, Span
+
+COLUMNS = {
+    "int32": pa.array([1, -1], pa.int32()),
+    "int64": pa.array([300, 2**62]),
+    "bool": pa.array([True, False]),
+    "float": pa.array([0.5, -1], pa.float32()),
+    "double": pa.array([0.1, 2]),
+    "string": pa.array(["", "é:"]),
+    "bytes": pa.array([b"\n\1\n", b"\xff"]),
+}
+
+
+class _Any(int):
+    """Equal to every checksum but zero, so that both outcomes stay within the fuzzer's reach."""
+
+    def __eq__(self, other: object) -> bool:
+        return other != 0
+
+    def __ne__(self, other: object) -> bool:
+        return other == 0
+
+    __hash__ = int.__hash__
+
+
+def accept_any_checksum() -> None:
+    """Otherwise nearly every changed input would stop at the first checksum."""
+    for module in (_table_reader, _tfrecord):
+        module.mask = lambda _: _Any()
+
+
+def checkpoint_seeds(folder: Path) -> list[bytes]:
+    path, seeds = folder / "file", []
+    for names, specs, data in [
+        (["a", "s"], ["", ""], [np.array([1, -300]), [b"x", b""]]),
+        (["m", "h"], ["2 2 0,1:-", ""], [np.ones((1, 2), np.float32), np.float16(2)]),
+        (["m", "e"], ["2 2 1,1:-", ""], [np.ones((1, 2), np.float32), np.ones((0, 3), np.complex64)]),
+    ]:
+        checkpoint.append_slices(path, names, specs, data)
+        checkpoint.merge_appended_slices(path, folder / "merged")
+        seeds += [path.read_bytes(), (folder / "merged").read_bytes()]
+    return seeds
+
+
+def parse_checkpoint(data: bytes) -> None:
+    def opened(content: bytes) -> V1Checkpoint:
+        return V1Checkpoint([_table_reader.TableFile(io.BytesIO(content), "input")], "input")
+
+    with suppress(ValueError):
+        _extents.parse_spec(data[:40].decode("latin-1"))
+    merged = io.BytesIO()
+    try:
+        stored = opened(data)
+        _write_merged(merged, stored.tables, list(read_catalog(stored.tables, "input").values()))
+        tensors = {name: stored.read(name) for name in stored.tensors}
+    except DataError:
+        return
+    again = opened(merged.getvalue())
+    for name, values in tensors.items():
+        assert again.read(name).shape == values.shape
+        assert not values.size or repr(again.read(name).tolist()) == repr(values.tolist())
+
+
+def tfrecord_seeds(folder: Path) -> list[bytes]:
+    query.write_results(folder / "file", pa.table(COLUMNS), rows_per_record=1)
+    plain = (folder / "file").read_bytes()
+    return [plain, gzip.compress(plain)]
+
+
+def parse_tfrecord(data: bytes) -> None:
+    with suppress(DataError):
+        file = _tfrecord.RecordFile("input", io.BytesIO(data))
+        if not file.is_framed:
+            file.whole()
+            return
+        for span in file.split(Span(InputFile("input", "input", len(data), 0))):
+            list(file.records(span, lambda _: None))
+
+
+def result_seeds(folder: Path) -> list[bytes]:
+    query.write_results(folder / "file", pa.table(COLUMNS))
+    return [(folder / "file").read_bytes()[12:-4]]
+
+
+def parse_result(data: bytes) -> None:
+    """Whatever is accepted must equal what protobuf's own parser reads."""
+    for name in COLUMNS:
+        decoder = ResultDecoder((Output(name, name, ValueType(name)),), aligned=True)
+        for batch in decoder.decode([(0, 0, data)], ["input"], lambda _: None):
+            vector = ExampleQueryResult.FromString(data).vector_data.vectors[name]
+            assert repr(batch.columns[name].to_pylist()) == repr(
+                list(getattr(vector, values_field(name)).value)
+            )
+
+
+def packed_seeds(_: Path) -> list[bytes]:
+    return [b"\1\xac\2" + b"\xff" * 9 + b"\1", b"\x42\2\x42\0\x42\0\x42\x81\1" + b"B" * 129]
+
+
+def parse_packed(data: bytes) -> None:
+    """The column-wise parsers must agree with those that take one value at a time."""
+    with suppress(_wire.WireError):
+        list(_wire.read_fields(data))
+    try:
+        numbers = _packed.unpack_varints(data).tolist()
+    except _wire.WireError:
+        numbers = []
+    position = 0
+    for number in numbers:
+        plain, position = _wire.read_varint(data, position)
+        assert number == plain
+    try:
+        strings = _packed.split_bytes_fields(8, data).to_pylist()
+    except _wire.WireError:
+        return
+    assert strings == [bytes(content) for _, _, content in _wire.read_fields(data)]
+
+
+TARGETS: dict[str, tuple[Callable[[Path], list[bytes]], Callable[[bytes], None]]] = {
+    "checkpoint": (checkpoint_seeds, parse_checkpoint),
+    "tfrecord": (tfrecord_seeds, parse_tfrecord),
+    "result": (result_seeds, parse_result),
+    "packed": (packed_seeds, parse_packed),
+}

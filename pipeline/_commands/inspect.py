@@ -1,0 +1,108 @@
+"""`slicebeam inspect`."""
+
+from argparse import Namespace
+from typing import Any
+
+from slicebeam import _files
+from slicebeam._batch import refuse
+from slicebeam._text import byte_size, listed, plural
+from slicebeam.checkpoint._catalog import listed_tensors
+from slicebeam.checkpoint._open import is_checkpoint_file, open_checkpoint
+from slicebeam.checkpoint._v1 import V1Checkpoint
+from slicebeam.pipeline._commands import Report
+from slicebeam.pipeline._terminal import facts, grid, stacked
+from slicebeam.pipeline._values import shown_value, to_json
+from slicebeam.query._listing import list_inputs
+from slicebeam.query._open import open_source
+from slicebeam.query._source import Span
+
+_FIRST_VALUES = 5
+_SHOWN_SLICES = 3
+_SHOWN_CHUNKS = 10
+_KINDS = {"v1": "A V1 checkpoint", "v2": "A V2 checkpoint", "appended": "An appended-slices file"}
+
+
+def run(arguments: Namespace) -> Report:
+    path = arguments.path
+    data = _checkpoint(path) if not _files.stat(path) or is_checkpoint_file(path) else _query_input(path)
+    kind = _KINDS.get(data["kind"], f"A {data['kind']} file")
+    chunks = [
+        f"{byte_size(chunk['bytes'])} at {chunk['offset']:,}: {listed(chunk['tensors'])}"
+        for chunk in data.get("chunks", ())
+    ]
+    notes = {
+        "chunks": "\n".join(_cut(chunks, _SHOWN_CHUNKS)) or None,
+        "torn tail": f"{byte_size(torn)}, which the next append or merge drops"
+        if (torn := data.get("torn_bytes"))
+        else None,
+    }
+    lines = [
+        [
+            name,
+            tensor["dtype"],
+            str(tensor["shape"]),
+            " ".join(_cut(tensor["slices"], _SHOWN_SLICES)) + ("" if tensor["covered"] else " (gaps)"),
+            ", ".join(map(shown_value, tensor["first_values"])),
+        ]
+        for name, tensor in data["tensors"].items()
+    ]
+    headline = f"{kind} with {plural(len(lines), 'tensor')}."
+    table = grid(["Tensor", "Type", "Shape", "Slices", "First values"], lines)
+    return Report(to_json(data), stacked(facts(headline, notes), table))
+
+
+def _cut(items: list[str], most: int) -> list[str]:
+    return items if len(items) <= most else [*items[: most - 1], f"and {len(items) - most + 1:,} more"]
+
+
+def _checkpoint(path: str) -> dict[str, Any]:
+    with open_checkpoint(path) as stored:
+        data: dict[str, Any] = {"path": path, "kind": stored.kind}
+        if isinstance(stored, V1Checkpoint):
+            data["torn_bytes"] = stored.torn_bytes
+            data["chunks"] = [
+                {
+                    "offset": table.start,
+                    "bytes": table.stop - table.start,
+                    "tensors": [one.name.decode(errors="backslashreplace") for one in listed_tensors(table)],
+                }
+                for table in stored.tables
+                if stored.kind == "appended"
+            ]
+            for table in stored.tables:
+                table.verify()
+        data["tensors"] = {
+            name: {
+                "dtype": tensor.dtype,
+                "shape": list(tensor.shape),
+                "slices": [one for one in tensor.slices if one.strip("-:")],
+                "covered": tensor.is_covered,
+                "first_values": stored.first_values(name, _FIRST_VALUES).tolist()
+                if tensor.dtype != "variant"
+                else [],
+            }
+            for name, tensor in stored.tensors.items()
+        }
+    return data
+
+
+def _query_input(path: str) -> dict[str, Any]:
+    """The tensors that exporting the file would give."""
+    files = list_inputs(path)
+    source = open_source(files, None, aligned=False)
+    tensors: dict[str, Any] = {
+        output.name: {
+            "dtype": output.type.name,
+            "shape": [0, *[output.type.width] * bool(output.type.width)],
+            "slices": [],
+            "covered": True,
+            "first_values": [],
+        }
+        for output in source.outputs
+    }
+    for batch in source.read((Span(files[0]),), refuse):
+        for name, column in batch.columns.items():
+            tensors[name]["shape"][0] += len(column)
+            first = tensors[name]["first_values"]
+            first += column[: _FIRST_VALUES - len(first)].to_pylist()
+    return {"path": path, "kind": "results", "tensors": tensors}

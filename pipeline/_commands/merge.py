@@ -1,0 +1,27 @@
+"""`slicebeam merge`."""
+
+from argparse import Namespace
+
+from slicebeam._text import plural
+from slicebeam.checkpoint import merge_appended_slices
+from slicebeam.checkpoint._open import open_checkpoint
+from slicebeam.pipeline._commands import Report
+from slicebeam.pipeline._terminal import facts
+
+
+def run(arguments: Namespace) -> Report:
+    path = arguments.output or arguments.file
+    merge_appended_slices(arguments.file, path)
+    with open_checkpoint(path) as merged:
+        tensors = merged.tensors
+    partial = [name for name, tensor in tensors.items() if not tensor.is_covered]
+    sliced = [name for name, tensor in tensors.items() if len(tensor.slices) > 1]
+    notes = {
+        "checkpoint": path,
+        "gaps in": ", ".join(partial) or None,
+        "sliced": ", ".join(sliced) + "\nRestore these with RestoreV2: load_checkpoint reads one slice."
+        if sliced
+        else None,
+    }
+    data = {"checkpoint": path, "tensors": len(tensors), "sliced": sliced, "not_covered": partial}
+    return Report(data, facts(f"Merged {plural(len(tensors), 'tensor')}.", notes))
