@@ -15,7 +15,7 @@ from slicebeam.pipeline._yaml import Location
 TypeName = Literal["int32", "int64", "uint64", "bool", "float", "double", "string", "bytes"]
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Count = Annotated[int, Field(gt=0, lt=2**31)]
-Seconds = Annotated[float, Field(gt=0, lt=2**31)]
+Amount = Annotated[float, Field(gt=0, lt=2**31)]
 
 
 class Keys(BaseModel):
@@ -84,12 +84,16 @@ class BigtableKeys(Keys):
     """The most rows in a request."""
     batch_bytes: Count | None = None
     """The most bytes in a request, unless one row is larger."""
-    attempt_timeout_s: Seconds | None = None
+    attempt_timeout_s: Amount | None = None
     """The deadline of one call."""
-    total_timeout_s: Seconds | None = None
+    total_timeout_s: Amount | None = None
     """The deadline of one request with all its resends."""
     endpoint: Text | None = None
     """The data API's host."""
+    max_rows_per_second: Amount | None = None
+    """A ceiling for the whole job, resends included."""
+    connection_pool_size: Count | None = None
+    """The most connections of one worker. They are opened as needed."""
     max_receive_message_size: Count | None = None
     """The largest response, in bytes."""
 

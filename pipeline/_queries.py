@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from slicebeam._columns import FILE_COLUMN, ROW_COLUMN
 from slicebeam._text import listed, quote, suggest
+from slicebeam.bigtable._build_layout import build_layout
 from slicebeam.bigtable._keys import KeyTemplate
-from slicebeam.bigtable._layout import build_layout
 from slicebeam.checkpoint._chunks import VALID_SUFFIX
 from slicebeam.errors import JobError
 from slicebeam.pipeline._job import Job, RowsKeys

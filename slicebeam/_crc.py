@@ -4,7 +4,10 @@ import warnings
 
 import google_crc32c
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
+from slicebeam import _binary
 from slicebeam._wire import Buffer
 
 if google_crc32c.implementation != "c":
@@ -15,10 +18,37 @@ if google_crc32c.implementation != "c":
         stacklevel=2,
     )
 
+_ONES = 0xFFFFFFFF
+# What each byte does to an empty register. The library inverts the register before and after.
+_BYTE_STEPS = np.array([google_crc32c.extend(_ONES, bytes([byte])) ^ _ONES for byte in range(256)], np.uint32)
+
 
 def crc32c(data: Buffer, running: int = 0) -> int:
     # The C extension refuses a memoryview, but reads a NumPy array in place.
     return google_crc32c.extend(running, data if isinstance(data, bytes) else np.frombuffer(data, np.uint8))
+
+
+def crc32c_of_rows(column: pa.Array) -> NDArray[np.uint32]:
+    """The CRC of each string in a binary column, all rows advancing a byte at a time together."""
+    offsets, data = _binary.offsets(column), np.frombuffer(_binary.data(column), np.uint8)
+    sizes = np.diff(offsets)
+    positions, crcs = offsets[:-1].copy(), np.full(len(column), _ONES, np.uint32)
+    rows, results = np.arange(len(column)), np.empty_like(crcs)
+    done = 0
+    for size in np.flatnonzero(np.bincount(sizes)).tolist():
+        for _ in range(size - done):
+            crcs = _BYTE_STEPS.take(data.take(positions) ^ crcs.astype(np.uint8)) ^ (crcs >> 8)
+            positions += 1
+        results[rows] = crcs
+        longer = np.flatnonzero(sizes > size)
+        done, sizes, rows, positions, crcs = (
+            size,
+            sizes[longer],
+            rows[longer],
+            positions[longer],
+            crcs[longer],
+        )
+    return ~results
 
 
 def mask(crc: int) -> int:

@@ -8,7 +8,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
@@ -18,14 +18,14 @@ from slicebeam import __version__
 from slicebeam._text import printable
 from slicebeam.bigtable import _limits, _schema
 from slicebeam.bigtable._address import CloudAddress
-from slicebeam.bigtable._delivery import CloudWriter
+from slicebeam.bigtable._delivery import CloudWriter, Send
 from slicebeam.bigtable._status import SIGN_IN, Status, pauses
 from slicebeam.bigtable._table import Family, SchemaDeniedError, Settings, Table, Writer
 from slicebeam.errors import Error, JobError, UnavailableError
 
 _ADMIN_ENDPOINT = "bigtableadmin.googleapis.com"
 _ADMIN_SERVICE = "/google.bigtable.admin.v2.BigtableTableAdmin/"
-_MUTATE_ROWS = "/google.bigtable.v2.Bigtable/MutateRows"
+_DATA_SERVICE = "/google.bigtable.v2.Bigtable/"
 _SCOPES = [
     f"https://www.googleapis.com/auth/{scope}"
     for scope in ("bigtable.data", "bigtable.admin.table", "cloud-platform")
@@ -62,7 +62,7 @@ class CloudTable(Table):
             raise (SchemaDeniedError(str(explained)) if denied else explained) from error
         return _schema.read_families(table)
 
-    def create(self, families: Iterable[str]) -> None:
+    def create(self, families: Iterable[str], splits: Sequence[bytes] = ()) -> None:
         wanted = list(dict.fromkeys(families))
         for name in wanted:
             _limits.check_family(name)
@@ -75,19 +75,19 @@ class CloudTable(Table):
                 if error.status.code != grpc.StatusCode.ALREADY_EXISTS or not attempts_left:
                     raise self._explain(error.status) from error
 
-    def writer(self) -> Writer:
-        mutate_rows = self._channel(self._settings.endpoint).unary_stream(_MUTATE_ROWS)
-        routing = _routing(
-            table_name=self._address.table_name, app_profile_id=self._settings.app_profile or ""
-        )
-        writer = CloudWriter(
-            lambda request, timeout_s: mutate_rows(request, timeout=timeout_s, metadata=routing),
-            self._address,
-            self._settings,
-        )
+    def writer(self, rows_per_second: float | None = None) -> Writer:
+        writer = CloudWriter(self.streaming("MutateRows"), self._address, self._settings)
         with self._lock:
             self._writers.add(writer)
         return writer
+
+    def streaming(self, method: str) -> Send:
+        """Starts calls of this method of the data API, on serialized messages."""
+        call = self._channel(self._settings.endpoint).unary_stream(_DATA_SERVICE + method)
+        routing = _routing(
+            table_name=self._address.table_name, app_profile_id=self._settings.app_profile or ""
+        )
+        return lambda request, timeout_s: call(request, timeout=timeout_s, metadata=routing)
 
     def close(self) -> None:
         with self._lock:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from slicebeam import _binary, _columns
 from slicebeam._columns import ValueType
+from slicebeam._crc import crc32c_of_rows
 from slicebeam._text import quote, suggest
 from slicebeam.bigtable import _cells, _limits
 from slicebeam.errors import JobError
@@ -36,10 +37,14 @@ class KeyTemplate:
     """Text with fields in braces. A field reads as Python's `format` gives it; `be` is raw big-endian."""
 
     text: str
+    # Spreads keys over this many prefixes.
+    salt: int | None = None
     _parts: tuple[bytes | _Field, ...] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_parts", tuple(self._parse()))
+        if self.salt is not None and not 0 < self.salt < 2**31:
+            raise self._error(f"has the salt {self.salt}", "Use a number of prefixes, such as 16.")
         if not self.fields:
             raise self._error(
                 "has no field, so every row would get the same key", 'Name an output in braces: "user#{id}".'
@@ -71,9 +76,17 @@ class KeyTemplate:
 
     def render(self, columns: Mapping[str, pa.Array]) -> pa.Array:
         """Each row's key, as a binary column: null where a field is null."""
-        return _binary.join(
+        keys = _binary.join(
             *(part if isinstance(part, bytes) else _render(columns[part.name], part) for part in self._parts)
         )
+        if self.salt is None:
+            return keys
+        buckets = _columns.from_numpy((crc32c_of_rows(keys) % self.salt).astype(np.int64))
+        return _binary.join(_padded_number(buckets, False, len(str(self.salt - 1))), b"#", keys)
+
+    @property
+    def salt_bytes(self) -> int:
+        return 0 if self.salt is None else len(str(self.salt - 1)) + 1
 
     def _parse(self) -> Iterator[bytes | _Field]:
         for token in _TOKEN.finditer(self.text):

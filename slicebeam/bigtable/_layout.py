@@ -1,7 +1,7 @@
 """How outputs become rows: the key, the cells, and the rows that Bigtable would refuse."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from slicebeam import _binary, _columns
 from slicebeam._columns import ValueType
-from slicebeam._text import byte_size, quote, suggest
+from slicebeam._text import quote
 from slicebeam.bigtable import _cells, _limits
 from slicebeam.bigtable._keys import KeyTemplate
 from slicebeam.bigtable._table import Mutations
-from slicebeam.errors import JobError
+from slicebeam.bigtable._times import EventTime
 
 Columns = Mapping[str, pa.Array]
 
@@ -40,9 +40,16 @@ class Fault:
 
 @dataclass(frozen=True)
 class RowLayout:
+    """With no cells, it deletes its rows. With no `time`, cells carry the run's timestamp."""
+
     key: KeyTemplate
     cells: tuple[Cell, ...]
     encoding: str
+    time: EventTime | None = None
+
+    @property
+    def deletes(self) -> bool:
+        return not self.cells
 
     @property
     def families(self) -> tuple[str, ...]:
@@ -50,24 +57,33 @@ class RowLayout:
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        """Every output that the key or a cell reads."""
-        return tuple(dict.fromkeys([*self.key.fields, *(cell.output for cell in self.cells)]))
+        """Every output that the key, a cell or the timestamp reads."""
+        timed = [self.time.output] if self.time else []
+        return tuple(dict.fromkeys([*self.key.fields, *(cell.output for cell in self.cells), *timed]))
 
     def keys(self, columns: Columns) -> pa.Array:
         return self.key.render(columns)
 
-    def mutations(self, columns: Columns, timestamp_ms: int | NDArray[np.int64]) -> Mutations:
+    def times(self, columns: Columns) -> NDArray[np.int64] | None:
+        return self.time.milliseconds(columns[self.time.output]) if self.time else None
+
+    def mutations(self, columns: Columns, run_ms: int) -> Mutations:
         """The rows as changes to a table. They must be free of `faults`."""
         cells = [
             (cell.family, cell.qualifier.encode(), _cells.encode(columns[cell.output], self.encoding))
             for cell in self.cells
         ]
-        return Mutations(self.keys(columns), cells, timestamp_ms)
+        times = self.times(columns)
+        return Mutations(self.keys(columns), cells, run_ms if times is None else times)
 
     def faults(self, columns: Columns, keys: pa.Array) -> list[Fault]:
         """The first fault of each row that has any, in row order."""
         first: dict[int, Fault] = {}
-        for fault in [*self._key_faults(columns, keys), *self._size_faults(columns, keys)]:
+        for fault in [
+            *self._key_faults(columns, keys),
+            *self._time_faults(columns),
+            *self._size_faults(columns, keys),
+        ]:
             first.setdefault(fault.index, fault)
         return [first[index] for index in sorted(first)]
 
@@ -76,6 +92,9 @@ class RowLayout:
         return {
             "key": self.key.text,
             "key_types": {name: types[name].name for name in self.key.fields},
+            "salt": self.key.salt,
+            "timestamp": asdict(self.time) if self.time else "run",
+            "delete": self.deletes,
             "encoding": self.encoding,
             "cells": [
                 {
@@ -98,7 +117,7 @@ class RowLayout:
                         index, reason, "Fill it in, or build the key from outputs that are never null."
                     )
         sizes = _binary.sizes(keys)
-        for index in _where(sizes == 0):
+        for index in _where(sizes == self.key.salt_bytes):
             yield Fault(
                 index, "the row key is empty", "Fill in its outputs, or give the key template a prefix."
             )
@@ -106,11 +125,23 @@ class RowLayout:
             reason = f"the row key has {sizes[index]:,} bytes, and Bigtable allows {_limits.KEY_BYTES:,}"
             yield Fault(index, reason, "Build the key from shorter values.")
 
+    def _time_faults(self, columns: Columns) -> Iterator[Fault]:
+        if self.time is None:
+            return
+        column, name = columns[self.time.output], quote(self.time.output)
+        for index in _where(self.time.milliseconds(column) < 0):
+            value = column[index].as_py()
+            if value is None:
+                yield Fault(index, f"output {name} is null, and the timestamp needs it", "Fill it in.")
+            else:
+                reason = f"output {name} is {value} {self.time.unit}, which is before 1970 or past Bigtable's last time"
+                yield Fault(index, reason, "Correct the value, or the timestamp's unit.")
+
     def _size_faults(self, columns: Columns, keys: pa.Array) -> Iterator[Fault]:
         names_size = sum(len(str(cell).encode()) for cell in self.cells)
         bounds = [_cells.size_bound(columns[cell.output]) for cell in self.cells]
         if (
-            max(bounds) <= _limits.CELL_BYTES
+            max(bounds, default=0) <= _limits.CELL_BYTES
             and _limits.KEY_BYTES + names_size + sum(bounds) <= _limits.ROW_BYTES
         ):
             return
@@ -120,99 +151,14 @@ class RowLayout:
             sizes = _binary.sizes(values) * _columns.validity(values)
             row_sizes += sizes
             for index in _where(sizes > _limits.CELL_BYTES):
-                reason = _too_large(
+                reason = _limits.too_large(
                     f"the cell of output {quote(cell.output)}", sizes[index], _limits.CELL_BYTES
                 )
                 yield Fault(index, reason, "Shorten the value, or leave this output out of the cells.")
         for index in _where(row_sizes > _limits.ROW_BYTES):
-            reason = _too_large("the row", row_sizes[index], _limits.ROW_BYTES)
+            reason = _limits.too_large("the row", row_sizes[index], _limits.ROW_BYTES)
             yield Fault(index, reason, "Shorten its values, or write fewer cells.")
 
 
 def _where(condition: NDArray[np.bool_]) -> list[int]:
     return np.flatnonzero(condition).tolist()
-
-
-def _too_large(subject: str, size: int, limit: int) -> str:
-    return f"{subject} has {size:,} bytes, and Bigtable allows {byte_size(limit)}"
-
-
-def build_layout(
-    types: Mapping[str, ValueType],
-    *,
-    key: str,
-    family: str | None,
-    cells: Mapping[str, str] | None,
-    encoding: str,
-) -> RowLayout:
-    """The layout of one `rows` entry over outputs of these types. Its JobErrors name no place."""
-    template = KeyTemplate(key)
-    template.check(types)
-    _cells.check_encoding(encoding)
-    if family is not None:
-        _limits.check_family(family)
-    if cells is None:
-        chosen = _default_cells(types, template, family)
-    else:
-        chosen = [_named_cell(name, output, family) for name, output in cells.items()]
-    _check_cells(chosen, types)
-    return RowLayout(template, tuple(chosen), encoding)
-
-
-def _default_cells(types: Mapping[str, ValueType], key: KeyTemplate, family: str | None) -> list[Cell]:
-    if family is None:
-        raise JobError('the cells have no column family.\nSet "family", or list "cells" as family:qualifier.')
-    unused = [name for name in types if name not in key.fields]
-    if not unused:
-        raise JobError(
-            "the key uses every output, which leaves a row no cell.\n"
-            'Add an output, or name one of the key\'s under "cells".'
-        )
-    return [Cell(family, name, name) for name in unused]
-
-
-def _named_cell(name: str, output: str, family: str | None) -> Cell:
-    if ":" in name:
-        own_family, qualifier = name.split(":", 1)
-        return Cell(own_family, qualifier, output)
-    if family is None:
-        raise JobError(
-            f'the cell {quote(name)} has no column family.\nWrite it as family:qualifier, or set "family".'
-        )
-    return Cell(family, name, output)
-
-
-def _check_cells(cells: list[Cell], types: Mapping[str, ValueType]) -> None:
-    if not cells:
-        raise JobError('"cells" is empty, and a row needs a cell.\nName one, or leave "cells" out.')
-    if len(cells) > _limits.REQUEST_MUTATIONS:
-        raise JobError(
-            f"a row has {len(cells):,} cells, and Bigtable writes at most {_limits.REQUEST_MUTATIONS:,} at once.\n"
-            "Write fewer cells, or gather numbers in outputs with a width."
-        )
-    seen: set[str] = set()
-    for cell in cells:
-        name = str(cell)
-        _limits.check_family(cell.family)
-        _check_qualifier(cell.qualifier)
-        if name in seen:
-            raise JobError(f"the cell {quote(name)} is named twice.\nRemove one of the two.")
-        seen.add(name)
-        if cell.output not in types:
-            raise JobError(
-                f"the cell {quote(name)} takes {quote(cell.output)}, which is not an output.\n"
-                + suggest(cell.output, types)
-            )
-        _cells.check_type(types[cell.output], f"output {quote(cell.output)}")
-
-
-def _check_qualifier(qualifier: str) -> None:
-    try:
-        size = len(qualifier.encode())
-    except UnicodeEncodeError:
-        raise JobError(
-            f"the qualifier {quote(qualifier)} is not valid Unicode.\nWrite it in UTF-8."
-        ) from None
-    if size > _limits.QUALIFIER_BYTES:
-        reason = _too_large(f"the qualifier {quote(qualifier)}", size, _limits.QUALIFIER_BYTES)
-        raise JobError(f'{reason}.\nGive the cell a shorter name under "cells".')

@@ -2,7 +2,7 @@
 
 import re
 
-from slicebeam._text import quote
+from slicebeam._text import byte_size, quote
 from slicebeam.errors import JobError
 
 KEY_BYTES = 4 << 10
@@ -20,3 +20,7 @@ def check_family(name: str) -> None:
             f"{quote(name)} cannot be the name of a column family.\n"
             'Use 1 to 64 ASCII letters, digits, "-", "_" and ".".'
         )
+
+
+def too_large(subject: str, size: int, limit: int) -> str:
+    return f"{subject} has {size:,} bytes, and Bigtable allows {byte_size(limit)}"

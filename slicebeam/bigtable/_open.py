@@ -1,12 +1,19 @@
 """From a URL to a table that is ready for rows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from slicebeam import _files
 from slicebeam._text import printable, quote
 from slicebeam.bigtable._address import CloudAddress, SqliteAddress
-from slicebeam.bigtable._table import SchemaDeniedError, Settings, Table, missing_families, missing_table
+from slicebeam.bigtable._table import (
+    Family,
+    SchemaDeniedError,
+    Settings,
+    Table,
+    missing_families,
+    missing_table,
+)
 from slicebeam.errors import JobError
 
 # Project and instance ids may be shorter than Google allows, as is usual with the emulator.
@@ -56,8 +63,13 @@ def open_table(url: str, settings: Settings = Settings()) -> Table:  # noqa: B00
     return CloudTable(address, settings)
 
 
-def prepare_table(table: Table, families: Iterable[str], create: bool) -> None:
-    """Makes sure that the table has these families: with `create` by adding them, or else by a JobError."""
+def prepare_table(
+    table: Table, families: Iterable[str], create: bool, splits: Sequence[bytes] = ()
+) -> dict[str, Family]:
+    """Makes sure that the table has these families: with `create` by adding them, or else by a JobError.
+
+    Returns the families that it had already, as far as these credentials may see them.
+    """
     wanted = list(dict.fromkeys(families))
     try:
         present = table.families()
@@ -65,10 +77,11 @@ def prepare_table(table: Table, families: Iterable[str], create: bool) -> None:
         if create:
             raise
         # Writing rows takes another permission, and the first write reports anything that is missing.
-        return
+        return {}
     missing = [name for name in wanted if name not in (present or {})]
     if present is not None and not missing:
-        return
+        return present
     if not create:
         raise missing_table(table.url) if present is None else missing_families(table.url, missing, present)
-    table.create(missing)
+    table.create(missing, splits)
+    return present or {}

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import compress, repeat
 from pathlib import Path
@@ -64,7 +64,7 @@ class SqliteTable(Table):
         with self._transaction(write=False) as database:
             return dict.fromkeys(_family_names(database), Family()) if self._has_schema(database) else None
 
-    def create(self, families: Iterable[str]) -> None:
+    def create(self, families: Iterable[str], splits: Sequence[bytes] = ()) -> None:
         names = list(families)
         for name in names:
             _limits.check_family(name)
@@ -76,7 +76,7 @@ class SqliteTable(Table):
                     database.execute(statement)
             database.executemany("INSERT OR IGNORE INTO families VALUES (?)", zip(names))
 
-    def writer(self) -> Writer:
+    def writer(self, rows_per_second: float | None = None) -> Writer:
         return _SqliteWriter(self)
 
     def close(self) -> None:

@@ -13,13 +13,16 @@ from slicebeam.errors import JobError
 
 # The version before the latest is what lets a run be undone.
 KEPT_VERSIONS = 2
+# As a timestamp, it leaves the time to the server. Such a write is not safe to send twice.
+SERVER_TIME = -1
 
 
 @dataclass(frozen=True)
 class Mutations:
     """Changes to rows: binary columns of keys, and of values for each family and qualifier.
 
-    A null value deletes that cell's versions up to and including the row's timestamp.
+    A null value deletes that cell's versions up to and including the row's timestamp. With no cells,
+    the whole rows are deleted.
     """
 
     keys: pa.Array
@@ -62,6 +65,8 @@ class Settings:
     total_timeout_s: float = 600.0
     endpoint: str = "bigtable.googleapis.com"
     max_receive_message_size: int = 16 << 20
+    connection_pool_size: int = 100
+    max_rows_per_second: float | None = None
 
     def __post_init__(self) -> None:
         for name in (
@@ -70,10 +75,12 @@ class Settings:
             "attempt_timeout_s",
             "total_timeout_s",
             "max_receive_message_size",
+            "connection_pool_size",
+            "max_rows_per_second",
         ):
             value = getattr(self, name)
             # gRPC takes 32-bit sizes, and treats a deadline that overflows as already past.
-            if not 0 < value < 2**31:
+            if value is not None and not 0 < value < 2**31:
                 raise JobError(
                     f"bigtable.{name} is {value}.\nSet it above 0 and below 2^31, or leave it out."
                 )
@@ -112,10 +119,11 @@ class Table(Protocol):
     def families(self) -> dict[str, Family] | None:
         """None if there is no such table."""
 
-    def create(self, families: Iterable[str]) -> None:
-        """Creates the table, or adds the families that it lacks. Others stay as they are."""
+    def create(self, families: Iterable[str], splits: Sequence[bytes] = ()) -> None:
+        """Creates the table, split at these keys, or adds the families that it lacks. Others stay as they are."""
 
-    def writer(self) -> Writer: ...
+    def writer(self, rows_per_second: float | None = None) -> Writer:
+        """`rows_per_second` is this writer's share of the job's ceiling, resends included."""
 
     def close(self) -> None:
         """Also cancels what its writers have in flight."""

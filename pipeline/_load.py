@@ -1,0 +1,56 @@
+"""What a run puts into its table, in parts that workers write or verify on their own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slicebeam import _columns
+from slicebeam._columns import ValueType
+from slicebeam.bigtable._layout import RowLayout
+from slicebeam.bigtable._table import Mutations
+from slicebeam.checkpoint._chunks import Chunk, read_chunk
+
+# The bool columns of `Part.marks`. A superseded row is not written, since a later one has its key.
+# An erased row is written, but the same run then deletes it or some of its cells.
+SUPERSEDED, ERASED = "superseded", "erased"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One chunk, for the `rows` entry with this number."""
+
+    entry: int
+    chunk: Chunk
+    marks: Chunk | None = None
+    superseded: int = 0
+
+    @property
+    def rows(self) -> int:
+        return self.chunk.rows - self.superseded
+
+
+@dataclass(frozen=True)
+class Load:
+    types: Mapping[str, ValueType]
+    layouts: tuple[RowLayout, ...]
+    timestamp_ms: int
+
+    def mutations(self, part: Part) -> Mutations:
+        layout = self.layouts[part.entry]
+        columns = read_chunk(part.chunk, {name: self.types[name] for name in layout.outputs})
+        if part.superseded:
+            kept = _columns.from_numpy(~_marked(part, SUPERSEDED))
+            columns = {name: column.filter(kept) for name, column in columns.items()}
+        return layout.mutations(columns, self.timestamp_ms)
+
+    def erased(self, part: Part) -> NDArray[np.bool_]:
+        """For each row of `mutations`, whether its cells may rightly be absent."""
+        return _marked(part, ERASED)[~_marked(part, SUPERSEDED)]
+
+
+def _marked(part: Part, mark: str) -> NDArray[np.bool_]:
+    if part.marks is None:
+        return np.zeros(part.chunk.rows, bool)
+    return _columns.to_numpy(read_chunk(part.marks, {mark: ValueType("bool")})[mark])
