@@ -2,7 +2,7 @@
 
     MutateRowsRequest   1 table_name, 2 entries, 3 app_profile_id
     Entry               1 row_key, 2 mutations
-    Mutation            1 set_cell, or 2 delete_from_column
+    Mutation            1 set_cell, 2 delete_from_column, or 4 delete_from_row
     SetCell             1 family_name, 2 column_qualifier, 3 timestamp_micros, 4 value
     DeleteFromColumn    1 family_name, 2 column_qualifier, 3 time_range (2 end_timestamp_micros, exclusive)
 
@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from slicebeam import _binary, _columns, _packed
 from slicebeam._wire import bytes_field, field_header, number_field
 from slicebeam.bigtable import _limits
-from slicebeam.bigtable._table import Mutations, Settings
+from slicebeam.bigtable._table import SERVER_TIME, Mutations, Settings
 
 Sizes = NDArray[np.int64]
 Part: TypeAlias = pa.Array | bytes
@@ -34,6 +34,8 @@ _NULL = -1
 _DENSE_RANGE = 256
 # More than the size of any time field, so that it and a value's size make one number.
 _TIME_SIZES = 16
+
+_DELETE_ROW = bytes_field(2, bytes_field(4, b""))
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def split_requests(mutations: Mutations, settings: Settings) -> Iterator[Request
         return
     entries = encode_entries(mutations)
     ends = _binary.offsets(entries)
-    most_rows = min(settings.batch_rows, _limits.REQUEST_MUTATIONS // len(mutations.cells))
+    most_rows = min(settings.batch_rows, _limits.REQUEST_MUTATIONS // max(len(mutations.cells), 1))
     with_nulls = [values for _, _, values in mutations.cells if values.null_count]
     start = 0
     while start < rows:
@@ -74,8 +76,8 @@ def split_requests(mutations: Mutations, settings: Settings) -> Iterator[Request
 
 def encode_entries(mutations: Mutations) -> pa.Array:
     """For each of one or more rows, its `entries` field."""
-    if mutations.keys.null_count or not mutations.cells:
-        raise ValueError("every row needs a key and a cell")
+    if mutations.keys.null_count:
+        raise ValueError("every row needs a key")
     key_sizes = _binary.sizes(mutations.keys)
     key_header, header_sizes = _look_up(key_sizes, lambda size: field_header(1, size))
     parts, sizes = [key_header, mutations.keys], key_sizes + header_sizes
@@ -91,6 +93,9 @@ def encode_entries(mutations: Mutations) -> pa.Array:
         headers, header_sizes = encoder.headers(column, value_sizes)
         parts += [*headers, values]
         sizes += header_sizes
+    if not mutations.cells:
+        parts.append(_DELETE_ROW)
+        sizes += len(_DELETE_ROW)
     entry_header, _ = _look_up(sizes, lambda size: field_header(2, size))
     return _binary.join(entry_header, *parts)
 
@@ -99,8 +104,12 @@ class _OneTime:
     """What precedes each value, when all rows have one timestamp."""
 
     def __init__(self, timestamp_ms: int) -> None:
-        self._set_time = number_field(3, timestamp_ms * 1000) if timestamp_ms else b""
-        self._delete_time = bytes_field(3, number_field(2, (timestamp_ms + 1) * 1000))
+        if timestamp_ms == SERVER_TIME:
+            # A range with no end covers every version.
+            self._set_time, self._delete_time = number_field(3, SERVER_TIME % 2**64), b""
+        else:
+            self._set_time = number_field(3, timestamp_ms * 1000) if timestamp_ms else b""
+            self._delete_time = bytes_field(3, number_field(2, (timestamp_ms + 1) * 1000))
 
     def headers(self, column: bytes, sizes: Sizes) -> tuple[list[Part], Sizes | int]:
         def header(size: int) -> bytes:
@@ -115,6 +124,8 @@ class _TimePerRow:
     """What precedes each value, when each row has its own timestamp."""
 
     def __init__(self, timestamps_ms: NDArray[np.int64]) -> None:
+        if timestamps_ms.min() < 0:
+            raise ValueError("a row's own timestamp cannot be negative")
         self._micros = timestamps_ms * 1000
         self._set_times = _binary.join(b"\x18", _packed.varints(self._micros))
         if not self._micros.all():

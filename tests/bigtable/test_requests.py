@@ -6,7 +6,7 @@ from google.cloud.bigtable_v2.types import MutateRowsRequest, MutateRowsResponse
 from slicebeam._columns import ValueType
 from slicebeam.bigtable._requests import split_requests
 from slicebeam.bigtable._responses import read_response
-from slicebeam.bigtable._table import Mutations, Settings
+from slicebeam.bigtable._table import SERVER_TIME, Mutations, Settings
 from tests.support.columns import random_column
 
 
@@ -15,9 +15,15 @@ def plain_request(mutations):
     times = np.broadcast_to(mutations.timestamps_ms, len(mutations.keys)).tolist()
     for row, key in enumerate(mutations.keys.to_pylist()):
         entry = request.entries.add(row_key=key)
+        if not mutations.cells:
+            entry.mutations.add(delete_from_row={})
         for family, qualifier, values in mutations.cells:
             column, value = {"family_name": family, "column_qualifier": qualifier}, values[row].as_py()
-            if value is None:
+            if times[row] == SERVER_TIME and value is None:
+                entry.mutations.add(delete_from_column=column)
+            elif times[row] == SERVER_TIME:
+                entry.mutations.add(set_cell=column | {"timestamp_micros": -1, "value": value})
+            elif value is None:
                 until = {"end_timestamp_micros": (times[row] + 1) * 1000}
                 entry.mutations.add(delete_from_column=column | {"time_range": until})
             else:
@@ -25,7 +31,7 @@ def plain_request(mutations):
     return request.SerializeToString()
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(40))
 def test_requests_equal_those_of_protobuf(seed):
     rng = np.random.default_rng(seed)
     rows = int(rng.choice([1, 5, 400]))
@@ -34,8 +40,8 @@ def test_requests_equal_those_of_protobuf(seed):
         ("f", qualifier, random_column(rng, ValueType("bytes"), rows + 2, rng.choice([0, 0.3, 1]))[2:])
         for qualifier in (b"", b"q", b"long" * 40)
     ]
-    times = [0, 1_700_000_000_000, rng.choice([0, 1, 1_700_000_000_000], rows)][seed % 3]
-    mutations = Mutations(keys, cells, times)
+    times = [0, 1_700_000_000_000, rng.choice([0, 1, 1_700_000_000_000], rows), SERVER_TIME][seed % 4]
+    mutations = Mutations(keys, cells if seed % 5 else [], times)
     (request,) = split_requests(mutations, Settings())
     assert request.serialize("t", "p") == plain_request(mutations)
 
