@@ -33,6 +33,16 @@ def emulator():
 
 
 @pytest.fixture
+def proxy(emulator):
+    """A proxy that all clients go through. The test fails if a call breaks one of the service's rules."""
+    from tests.support.proxy import running_proxy
+
+    with running_proxy(emulator) as running:
+        yield running
+    assert not running.broken_rules
+
+
+@pytest.fixture
 def bigtable_url(emulator):
     """The URL of a table on the emulator that does not exist yet."""
     return f"bigtable://test-project/test-instance/t-{uuid.uuid4().hex}"
