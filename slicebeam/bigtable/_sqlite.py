@@ -14,6 +14,7 @@ from slicebeam import _columns, _files
 from slicebeam.bigtable import _limits
 from slicebeam.bigtable._address import SqliteAddress
 from slicebeam.bigtable._table import (
+    SERVER_TIME,
     Counts,
     Family,
     Mutations,
@@ -43,6 +44,7 @@ _SCHEMA = (
 )
 _SET = "INSERT OR REPLACE INTO cells VALUES (?, ?, ?, ?, ?)"
 _DELETE = "DELETE FROM cells WHERE key = ? AND family = ? AND qualifier = ? AND timestamp <= ?"
+_DELETE_ROW = "DELETE FROM cells WHERE key = ?"
 
 # SQLite cannot be interrupted while it waits for a lock, so it waits in short turns.
 _LOCK_TURN_S = 0.1
@@ -88,9 +90,12 @@ class SqliteTable(Table):
             raise missing_table(self.url)
         # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes, which is slow.
         keys = list(map(bytearray, mutations.keys.to_pylist()))
-        timestamps = (np.broadcast_to(mutations.timestamps_ms, len(keys)) * 1000).tolist()
+        given = np.broadcast_to(mutations.timestamps_ms, len(keys))
+        timestamps = (np.where(given == SERVER_TIME, time.time_ns() // 10**6, given) * 1000).tolist()
         with self._transaction(write=True) as database:
             self._check_families(database, [family for family, _, _ in mutations.cells])
+            if not mutations.cells:
+                database.executemany(_DELETE_ROW, zip(keys))
             for family, qualifier, values in mutations.cells:
                 places = [keys, repeat(family), repeat(bytearray(qualifier)), timestamps]
                 if values.null_count:
