@@ -1,4 +1,4 @@
-"""The checkpoint ops and the selector fuser, for TensorFlow programs: eager, or inside tf.function."""
+"""The checkpoint ops, the selector fuser and the table sink, for TensorFlow programs: eager, or in tf.function."""
 
 import functools
 import os
@@ -9,11 +9,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from slicebeam import checkpoint, query
+from slicebeam import _dataset, checkpoint, query
 from slicebeam._text import quote
+from slicebeam.bigtable import _keywords
 from slicebeam.errors import DataError, JobError, UnavailableError
 
-__all__ = ["append_slices", "example_selector_fuser", "merge_appended_slices"]
+__all__ = ["append_slices", "dataset_to_bigtable", "example_selector_fuser", "merge_appended_slices"]
 
 
 @tf.autograph.experimental.do_not_convert
@@ -45,6 +46,50 @@ def example_selector_fuser(
     fused = _run(_fuse, inputs, tf.string, name or "ExampleSelectorFuser")
     fused.set_shape([])
     return fused
+
+
+@tf.autograph.experimental.do_not_convert
+def dataset_to_bigtable(
+    dataset: tf.data.Dataset,
+    table: Any,
+    column_families: Any,
+    columns: Any,
+    timestamp: Any = -1,
+    name: str | None = None,
+    *,
+    create_table: bool = False,
+    batch_rows: int = 100,
+    **bigtable: Any,
+) -> tf.Operation | None:
+    """Writes each element, a row key and one string scalar for each column, to the table at this URL.
+
+    `timestamp` is in milliseconds, or -1 for the server's time. Further keywords are a job's `bigtable` keys.
+    """
+    if not isinstance(dataset, tf.data.Dataset):
+        raise TypeError(
+            f"dataset_to_bigtable: dataset is of type {type(dataset).__name__}.\nGive a tf.data.Dataset."
+        )
+    structure = dataset.element_spec
+
+    def write(
+        variant: tf.Tensor, url: tf.Tensor, families: tf.Tensor, names: tf.Tensor, ms: tf.Tensor
+    ) -> None:
+        settings = _keywords.parse_settings({"batch_rows": batch_rows, **bigtable}, ["create_table"])
+        elements = tf.data.experimental.from_variant(variant, structure)
+        address = os.fsdecode(_scalar(url, "table"))
+        _dataset.write_dataset(elements, address, families, names, ms, settings, create_table)
+
+    milliseconds = tf.convert_to_tensor(timestamp, dtype_hint=tf.int64)
+    if not milliseconds.dtype.is_integer:
+        raise TypeError(
+            f"dataset_to_bigtable: timestamp is of type {milliseconds.dtype.name}.\nGive whole milliseconds."
+        )
+    inputs = [
+        tf.data.experimental.to_variant(dataset),
+        *_strings(table, column_families, columns),
+        milliseconds,
+    ]
+    return _run_in_order(write, inputs, name or "DatasetToBigtable")
 
 
 def _append(filename: tf.Tensor, names: tf.Tensor, slices: tf.Tensor, *data: tf.Tensor) -> None:

@@ -9,8 +9,9 @@ import pyarrow as pa
 from slicebeam import _files
 from slicebeam._batch import rebatch, refuse
 from slicebeam._files import StrPath
+from slicebeam._text import quote
 from slicebeam.errors import JobError
-from slicebeam.query._listing import group_inputs, list_inputs
+from slicebeam.query._listing import can_be_files, group_inputs, list_inputs
 from slicebeam.query._open import open_source
 from slicebeam.query._source import Shard, Source
 from slicebeam.transforms._declared import Spelled, parse_outputs
@@ -29,6 +30,11 @@ class ReadExampleQueries(beam.PTransform):
         self._declared = parse_outputs(outputs, "ReadExampleQueries")
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        if not can_be_files(self._uri):
+            raise JobError(
+                f"ReadExampleQueries: no file system handles {quote(self._uri)}.\n"
+                "Give a local path or one that Beam can open, such as gs://. Factories serve only jobs."
+            )
         files = list_inputs(self._uri) if self._uri else []
         if not files:
             raise JobError(f'ReadExampleQueries: no file matches "{self._uri}".\nCheck the source.')

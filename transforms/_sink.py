@@ -15,11 +15,14 @@ class SinkFn(beam.DoFn):
     settings: Settings
     _table: Table | None = None
 
-    def write(self, changes: Iterable[Mutations], rows_per_second: float | None = None) -> Counts:
-        """Batches the changes into requests, several in flight, and waits until all are acknowledged."""
+    def table(self) -> Table:
         if self._table is None:
             self._table = open_table(self.url, self.settings)
-        writer = self._table.writer(rows_per_second)
+        return self._table
+
+    def write(self, changes: Iterable[Mutations], rows_per_second: float | None = None) -> Counts:
+        """Batches the changes into requests, several in flight, and waits until all are acknowledged."""
+        writer = self.table().writer(rows_per_second)
         try:
             for mutations in changes:
                 writer.write(mutations)
