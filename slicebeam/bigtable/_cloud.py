@@ -1,35 +1,29 @@
-"""A table in Bigtable, or in Google's emulator when BIGTABLE_EMULATOR_HOST is set.
+"""A table in Bigtable, or in Google's emulator."""
 
-Channels come from the official client's transport, which brings credentials and TLS. `BigtableDataClient`
-itself is not used, because it always starts exporting metrics to Cloud Monitoring.
-"""
-
-import os
+import base64
 import threading
 import time
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any
 from urllib.parse import urlencode
 
 import grpc
 
-from slicebeam import __version__
-from slicebeam._text import printable
+from slicebeam._wire import number_field
 from slicebeam.bigtable import _limits, _schema
 from slicebeam.bigtable._address import CloudAddress
+from slicebeam.bigtable._connector import Connector
 from slicebeam.bigtable._delivery import CloudWriter, Send
-from slicebeam.bigtable._status import SIGN_IN, Status, pauses
+from slicebeam.bigtable._pacing import FlowControl, Pacer
+from slicebeam.bigtable._pool import Pool
+from slicebeam.bigtable._status import Status, pauses
 from slicebeam.bigtable._table import Family, SchemaDeniedError, Settings, Table, Writer
 from slicebeam.errors import Error, JobError, UnavailableError
 
-_ADMIN_ENDPOINT = "bigtableadmin.googleapis.com"
 _ADMIN_SERVICE = "/google.bigtable.admin.v2.BigtableTableAdmin/"
 _DATA_SERVICE = "/google.bigtable.v2.Bigtable/"
-_SCOPES = [
-    f"https://www.googleapis.com/auth/{scope}"
-    for scope in ("bigtable.data", "bigtable.admin.table", "cloud-platform")
-]
+# FeatureFlags with mutate_rows_rate_limit2, which asks the server for its advice on the load.
+_FEATURES = ("bigtable-features", base64.urlsafe_b64encode(number_field(5, 1)).decode())
 
 # Someone is waiting for the job to start, so admin calls give up soon. A change takes longer than a look.
 _ADMIN_ATTEMPTS = 3
@@ -45,9 +39,11 @@ class CloudTable(Table):
     def __init__(self, address: CloudAddress, settings: Settings) -> None:
         self.url = str(address)
         self._address, self._settings = address, settings
-        self._emulator = os.environ.get("BIGTABLE_EMULATOR_HOST")
+        self._connector = Connector(self.url, settings)
+        self._data_pool = Pool(self._connector.data_channel, settings.connection_pool_size)
+        self._admin_pool = Pool(self._connector.admin_channel, 1)
+        self._flow = FlowControl()
         self._lock = threading.Lock()
-        self._channels: dict[str, grpc.Channel] = {}
         self._writers: weakref.WeakSet[CloudWriter] = weakref.WeakSet()
 
     def families(self) -> dict[str, Family] | None:
@@ -69,49 +65,54 @@ class CloudTable(Table):
         # Another job, or an attempt whose answer was lost, may get there first: then look again.
         for attempts_left in reversed(range(_ADMIN_ATTEMPTS)):
             try:
-                self._add_missing(wanted)
+                self._add_missing(wanted, splits)
                 return
             except _AdminError as error:
                 if error.status.code != grpc.StatusCode.ALREADY_EXISTS or not attempts_left:
                     raise self._explain(error.status) from error
 
     def writer(self, rows_per_second: float | None = None) -> Writer:
-        writer = CloudWriter(self.streaming("MutateRows"), self._address, self._settings)
+        send = self.streaming("MutateRows")
+        writer = CloudWriter(send, self._address, self._settings, Pacer(rows_per_second), self._flow)
         with self._lock:
             self._writers.add(writer)
         return writer
 
     def streaming(self, method: str) -> Send:
         """Starts calls of this method of the data API, on serialized messages."""
-        call = self._channel(self._settings.endpoint).unary_stream(_DATA_SERVICE + method)
-        routing = _routing(
-            table_name=self._address.table_name, app_profile_id=self._settings.app_profile or ""
+        profile = self._settings.app_profile or ""
+        metadata = [_routing(table_name=self._address.table_name, app_profile_id=profile), _FEATURES]
+        return lambda request, timeout_s: self._data_pool.start(
+            _DATA_SERVICE + method, request, timeout_s, metadata
         )
-        return lambda request, timeout_s: call(request, timeout=timeout_s, metadata=routing)
 
     def close(self) -> None:
         with self._lock:
             for writer in list(self._writers):
                 writer.close()
-            while self._channels:
-                self._channels.popitem()[1].close()
+        self._data_pool.close()
+        self._admin_pool.close()
 
-    def _add_missing(self, wanted: list[str]) -> None:
+    def _add_missing(self, wanted: list[str], splits: Sequence[bytes]) -> None:
         address, present = self._address, self.families()
         if present is None:
-            request = _schema.create_table_request(address, wanted)
+            request = _schema.create_table_request(address, wanted, splits)
             self._admin("CreateTable", request, _CHANGE_TIMEOUT_S, parent=address.instance_name)
         elif missing := [name for name in wanted if name not in present]:
             request = _schema.add_families_request(address, missing)
             self._admin("ModifyColumnFamilies", request, _CHANGE_TIMEOUT_S, name=address.table_name)
 
     def _admin(self, method: str, request: bytes, timeout_s: float, **resource: str) -> bytes:
-        call = self._channel(_ADMIN_ENDPOINT).unary_unary(_ADMIN_SERVICE + method)
         timeout_s = min(timeout_s, self._settings.attempt_timeout_s, self._settings.total_timeout_s)
         attempts_left, waits = _ADMIN_ATTEMPTS, pauses()
         while True:
             try:
-                return call(request, timeout=timeout_s, metadata=_routing(**resource))
+                # On the wire, a single response is a stream of one.
+                return b"".join(
+                    self._admin_pool.start(
+                        _ADMIN_SERVICE + method, request, timeout_s, [_routing(**resource)]
+                    )
+                )
             except grpc.RpcError as error:
                 status, attempts_left = Status.of_error(error), attempts_left - 1
                 if not status.is_transient or not attempts_left:
@@ -124,43 +125,11 @@ class CloudTable(Table):
                 f"{self.url}: the call was refused ({status}).\nCheck the table's URL and its families."
             )
         remedy = "Check the network, and run again."
-        if self._emulator:
-            remedy = f"Start the emulator at {self._emulator}, or unset BIGTABLE_EMULATOR_HOST."
+        if emulator := self._connector.emulator:
+            remedy = f"Start the emulator at {emulator}, or unset BIGTABLE_EMULATOR_HOST."
         return UnavailableError(f"{self.url}: Bigtable is not available ({status}).\n{remedy}")
 
-    def _channel(self, endpoint: str) -> grpc.Channel:
-        target = self._emulator or endpoint
-        with self._lock:
-            if target not in self._channels:
-                self._channels[target] = self._connect(target)
-            return self._channels[target]
 
-    def _connect(self, target: str) -> grpc.Channel:
-        options: list[tuple[str, Any]] = [
-            ("grpc.max_send_message_length", -1),
-            ("grpc.max_receive_message_length", self._settings.max_receive_message_size),
-            ("grpc.primary_user_agent", f"slicebeam/{__version__}"),
-            # Responses are read by the thread that waits for them, not handed over by another.
-            ("SingleThreadedUnaryStream", 1),
-        ]
-        if self._emulator:
-            return grpc.insecure_channel(target, options)
-
-        from google.auth.exceptions import GoogleAuthError
-        from google.cloud.bigtable_v2.services.bigtable.transports import BigtableGrpcTransport
-
-        # As Google's clients do, so that a dead connection is noticed. The emulator hangs up on such pings.
-        options += [("grpc.keepalive_time_ms", 30_000), ("grpc.keepalive_timeout_ms", 10_000)]
-        try:
-            host = target if ":" in target else f"{target}:443"
-            return BigtableGrpcTransport.create_channel(host, scopes=_SCOPES, options=options)
-        except GoogleAuthError as error:
-            cause = printable(str(error))
-            raise JobError(
-                f"{self.url}: there are no usable Google credentials ({cause}).\n{SIGN_IN}"
-            ) from error
-
-
-def _routing(**parameters: str) -> list[tuple[str, str]]:
+def _routing(**parameters: str) -> tuple[str, str]:
     """The header by which Google's front end routes a call."""
-    return [("x-goog-request-params", urlencode(parameters, safe="/"))]
+    return "x-goog-request-params", urlencode(parameters, safe="/")

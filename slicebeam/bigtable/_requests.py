@@ -45,6 +45,13 @@ class Request:
     keys: pa.Array
     entries: pa.Array
     cells_deleted: int
+    # Of the entries, in bytes.
+    size: int
+    # Whether writing a row twice does the same as writing it once.
+    repeatable: bool
+
+    def keys_at(self, rows: NDArray[np.int64]) -> pa.Array:
+        return self.keys.take(_columns.from_numpy(rows))
 
     def serialize(
         self, table_name: str, app_profile: str | None, rows: NDArray[np.int64] | None = None
@@ -64,13 +71,17 @@ def split_requests(mutations: Mutations, settings: Settings) -> Iterator[Request
     entries = encode_entries(mutations)
     ends = _binary.offsets(entries)
     most_rows = min(settings.batch_rows, _limits.REQUEST_MUTATIONS // max(len(mutations.cells), 1))
+    most_bytes = min(settings.batch_bytes, _limits.ROW_BYTES)
+    times = mutations.timestamps_ms
+    repeatable = not mutations.cells or isinstance(times, np.ndarray) or times != SERVER_TIME
     with_nulls = [values for _, _, values in mutations.cells if values.null_count]
     start = 0
     while start < rows:
-        fitting = int(np.searchsorted(ends, ends[start] + settings.batch_bytes, side="right")) - 1
+        fitting = int(np.searchsorted(ends, ends[start] + most_bytes, side="right")) - 1
         stop = max(min(fitting, start + most_rows), start + 1)
         deleted = sum(values[start:stop].null_count for values in with_nulls)
-        yield Request(mutations.keys[start:stop], entries[start:stop], deleted)
+        size = int(ends[stop] - ends[start])
+        yield Request(mutations.keys[start:stop], entries[start:stop], deleted, size, repeatable)
         start = stop
 
 

@@ -1,7 +1,7 @@
 """The few table-admin messages that we use. Importing Google's classes for them would take a second.
 
 GetTableRequest               1 name, 2 view
-CreateTableRequest            1 parent, 2 table_id, 3 table
+CreateTableRequest            1 parent, 2 table_id, 3 table, 4 initial_splits (1 key)
 ModifyColumnFamiliesRequest   1 name, 2 modifications (1 id, 2 create: a ColumnFamily)
 Table                         3 column_families (1 key, 2 value: a ColumnFamily)
 ColumnFamily                  1 gc_rule
@@ -25,9 +25,11 @@ def get_table_request(address: CloudAddress) -> bytes:
     return bytes_field(1, address.table_name.encode()) + number_field(2, _SCHEMA_VIEW)
 
 
-def create_table_request(address: CloudAddress, families: Iterable[str]) -> bytes:
+def create_table_request(address: CloudAddress, families: Iterable[str], splits: Iterable[bytes]) -> bytes:
     names = bytes_field(1, address.instance_name.encode()) + bytes_field(2, address.table.encode())
-    return names + bytes_field(3, _new_families(3, families))
+    keys = sorted(set(splits) - {b""})
+    initial_splits = b"".join(bytes_field(4, bytes_field(1, key)) for key in keys)
+    return names + bytes_field(3, _new_families(3, families)) + initial_splits
 
 
 def add_families_request(address: CloudAddress, families: Iterable[str]) -> bytes:

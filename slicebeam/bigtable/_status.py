@@ -8,7 +8,7 @@ import grpc
 from grpc import StatusCode
 
 from slicebeam._text import printable
-from slicebeam.errors import JobError
+from slicebeam.errors import Error, JobError, UnavailableError
 
 SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 
@@ -19,8 +19,9 @@ _TRANSIENT = {
     StatusCode.ABORTED,
     StatusCode.RESOURCE_EXHAUSTED,
 }
-# A reset stream or a restarting proxy ends a call with one of these. On an entry they are final.
-_BROKEN_CALL = {StatusCode.INTERNAL, StatusCode.UNKNOWN, StatusCode.CANCELLED}
+_SERVER_ERRORS = {StatusCode.INTERNAL, StatusCode.UNKNOWN, StatusCode.DATA_LOSS}
+# With these words, such an error is only a broken connection. Google's client knows the first three.
+_BROKEN_STREAM = ("rst_stream", "rst stream", "unexpected eos", "stream removed")
 # gRPC reports credentials that can no longer be refreshed as UNAVAILABLE, with these words.
 _STALE_CREDENTIALS = ("invalid_grant", "Reauthentication is needed")
 
@@ -50,10 +51,17 @@ class Status:
     def is_transient(self) -> bool:
         if self._lacks_credentials or self._exceeds_message_size:
             return False
-        return self.code in _TRANSIENT or (self.of_call and self.code in _BROKEN_CALL)
+        if self.is_server_error:
+            return any(words in self.message.lower() for words in _BROKEN_STREAM)
+        # A front end that restarts cancels its calls.
+        return self.code in _TRANSIENT or (self.of_call and self.code == StatusCode.CANCELLED)
 
-    def job_error(self, url: str, role: str) -> JobError | None:
-        """The error, if the fault is in the job or its access, which needs `role`, and not in a row."""
+    @property
+    def is_server_error(self) -> bool:
+        return self.of_call and self.code in _SERVER_ERRORS
+
+    def job_error(self, url: str, role: str) -> Error | None:
+        """The error, if the fault is not in a row: in the job, its access (which needs `role`) or the server."""
         if self._lacks_credentials:
             cause, remedy = "the credentials were not accepted", SIGN_IN
         elif self.code == StatusCode.PERMISSION_DENIED:
@@ -65,6 +73,8 @@ class Status:
         elif self._exceeds_message_size:
             cause = "a message is too large"
             remedy = "Lower bigtable.batch_bytes, or raise bigtable.max_receive_message_size."
+        elif self.is_server_error:
+            return UnavailableError(f"{url}: Bigtable failed ({self}).\nRun again later.")
         elif self.of_call and self.code != StatusCode.INVALID_ARGUMENT:
             cause, remedy = "the call was refused", "Check the table's URL and the job's bigtable settings."
         else:

@@ -50,6 +50,6 @@ def test_requests_equal_those_of_protobuf(seed):
 def test_responses_are_read_as_protobuf_reads_them(failed):
     order = [3, 0, 200, 7, 1]
     entries = [{"index": index, "status": {"code": 14 * (index in failed)}} for index in order]
-    written, failures = read_response(MutateRowsResponse.pb()(entries=entries).SerializeToString())
+    written, failures, _ = read_response(MutateRowsResponse.pb()(entries=entries).SerializeToString())
     assert sorted(written) == sorted(set(order) - set(failed))
     assert [(failure.index, failure.code) for failure in failures] == [(index, 14) for index in failed]
