@@ -1,14 +1,22 @@
 """The stages that read: large files are split, then each shard is checked and appended to a file of its own."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 
-from slicebeam import _files
-from slicebeam._batch import Batch, Reject, rebatch, refuse
+import numpy as np
+import pyarrow as pa
+
+from slicebeam import _columns, _files
+from slicebeam._batch import Batch, OnReject, Reject, rebatch
+from slicebeam.bigtable._layout import Fault, RowLayout
 from slicebeam.checkpoint._chunks import ChunkWriter
 from slicebeam.pipeline import _progress
+from slicebeam.pipeline._key_files import KeyWriter
+from slicebeam.pipeline._rejects import RejectLog
 from slicebeam.pipeline._run import Plan, QueryShard, Run, ShardFile
+from slicebeam.pipeline._survey import Survey
 from slicebeam.transforms._stage import Tasks
 
 
@@ -44,21 +52,50 @@ class AppendShards(Tasks):
 
 
 def append_shard(plan: Plan, task: QueryShard) -> ShardFile:
-    """Writes the shard's batches as chunks of one appended-slices file, named for this attempt alone."""
+    """Writes the shard's good rows as chunks of one appended-slices file, named for this attempt alone."""
     path = plan.folder.scratch(f"{uuid.uuid4().hex}.appended")
-    rows_read = 0
-    with _files.publish(path, durable=False) as file:
-        writer = ChunkWriter(file, path)
-        for batch in rebatch(plan.sources[task.query].read(task.shard, refuse)):
-            _check_rows(plan, task.query, batch)
-            writer.append(batch.columns)
-            rows_read += batch.rows
-            _progress.advance(plan, batch.rows)
-    return ShardFile(task.query, tuple(writer.chunks), rows_read)
+    entries = {entry: rows.layout for entry, rows in enumerate(plan.rows) if rows.query == task.query}
+    compared = plan.compared_entries & entries.keys()
+    rejects, survey = RejectLog(plan.max_rejected), Survey()
+    with ExitStack() as files:
+        chunks = ChunkWriter(files.enter_context(_files.publish(path, durable=False)), path)
+        key_writer = None
+        if compared:
+            key_writer = KeyWriter(
+                files.enter_context(_files.publish(path + ".keys", durable=False)), path + ".keys"
+            )
+        for read in rebatch(plan.sources[task.query].read(task.shard, rejects.add)):
+            _progress.advance(plan, read.rows)
+            batch, keys = _good_rows(read, entries, rejects.add)
+            if not batch.rows:
+                continue
+            chunks.append(batch.columns)
+            for entry, layout in entries.items():
+                times = layout.times(batch.columns)
+                survey.note(entry, keys[entry], times)
+                if key_writer and entry in compared:
+                    key_writer.add_keys(
+                        entry, keys[entry], times, times is not None and layout.has_null(batch.columns)
+                    )
+            if key_writer:
+                key_writer.end_batch(batch)
+        key_file = key_writer.finish() if key_writer else None
+    return ShardFile(task.query, tuple(chunks.chunks), key_file, rejects.save(plan.folder.scratch()), survey)
 
 
-def _check_rows(plan: Plan, query: int, batch: Batch) -> None:
-    for rows in plan.rows:
-        if rows.query == query:
-            for fault in rows.layout.faults(batch.columns, rows.layout.keys(batch.columns)):
-                refuse(Reject(batch.place(fault.index), fault.reason, fault.remedy))
+def _good_rows(
+    batch: Batch, entries: Mapping[int, RowLayout], on_reject: OnReject
+) -> tuple[Batch, dict[int, pa.Array]]:
+    """The rows that every entry can write, and their keys by entry."""
+    keys = {entry: layout.keys(batch.columns) for entry, layout in entries.items()}
+    faults: dict[int, tuple[Fault, int]] = {}
+    for entry, layout in entries.items():
+        for fault in layout.faults(batch.columns, keys[entry]):
+            faults.setdefault(fault.index, (fault, entry))
+    if not faults:
+        return batch, keys
+    for index, (fault, entry) in sorted(faults.items()):
+        on_reject(Reject(batch.place(index), fault.reason, fault.remedy, key=keys[entry][index].as_py()))
+    good = np.ones(batch.rows, bool)
+    good[list(faults)] = False
+    return batch.filter(good), {entry: own.filter(_columns.from_numpy(good)) for entry, own in keys.items()}

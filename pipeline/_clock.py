@@ -28,10 +28,6 @@ def parse_as_of(given: str | datetime) -> datetime:
     return moment
 
 
-def format_ms(timestamp_ms: int) -> str:
-    return (_EPOCH + timestamp_ms * _MILLISECOND).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
 def run_timestamp(as_of: datetime | None, state: State) -> int:
     if as_of is not None:
         return (as_of - _EPOCH) // _MILLISECOND

@@ -20,6 +20,12 @@ def commit(plan: Plan, run: Run) -> Run:
         return state.model_copy(update={"runs": (*state.runs, record)})
 
     _progress.start(plan, "Committing")
+    sent, acknowledged = sum(part.rows for part in run.parts), run.written.rows + run.deleted.rows
+    if acknowledged != sent:
+        raise UnavailableError(
+            f"{plan.table}: {acknowledged:,} rows were acknowledged of {sent:,}, so the run did not commit.\n"
+            "The runner lost or repeated a result: see its log, and run again."
+        )
     write_manifest(plan.folder, build_manifest(plan, run))
     update_state(plan.folder.output, with_this_run)
     repair_pointer(plan.folder.output)

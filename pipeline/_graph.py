@@ -6,10 +6,11 @@ import apache_beam as beam
 
 from slicebeam.errors import Error
 from slicebeam.pipeline._append import AppendShards, SplitShards
+from slicebeam.pipeline._check import CheckRows
 from slicebeam.pipeline._commit import commit
 from slicebeam.pipeline._merge import merge
 from slicebeam.pipeline._run import Plan, Run
-from slicebeam.pipeline._write import WriteRows
+from slicebeam.pipeline._write import DeleteRows, WriteRows
 from slicebeam.transforms._stage import Stage, Step, save_error
 
 
@@ -19,8 +20,10 @@ def build_export(pipeline: beam.Pipeline, plan: Plan, run: Run) -> None:
         | "Start" >> beam.Create([run], reshuffle=False)
         | "Split" >> Stage(SplitShards(plan))
         | "Append" >> Stage(AppendShards(plan))
+        | "Check" >> Stage(CheckRows(plan))
         | "Merge" >> Step(partial(merge, plan))
         | "Sink" >> Stage(WriteRows(plan))
+        | "Delete" >> Stage(DeleteRows(plan))
         | "Commit" >> Step(partial(commit, plan))
         | "Report" >> beam.Map(_report, plan.folder.failure)
     )

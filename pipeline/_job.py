@@ -64,6 +64,19 @@ class QueryKeys(Keys):
     """Tensor name: its type, or the long form. Default: every column."""
 
 
+class TimestampKeys(Keys):
+    output: Text
+    """The output that holds each row's time since 1970."""
+    unit: Literal["s", "ms", "us"]
+    """Its unit."""
+
+
+def _event_time(timestamp: Any) -> Any:
+    if timestamp != "run" and not isinstance(timestamp, dict):
+        raise PydanticCustomError("timestamp_type", "Input should be run, or as in {output: time, unit: s}")
+    return None if timestamp == "run" else timestamp
+
+
 class RowsKeys(Keys):
     key: Text
     """A template over the query's outputs, such as "trip#{trip_id}"."""
@@ -75,6 +88,17 @@ class RowsKeys(Keys):
     """"family:qualifier": output. Default: each output that the key does not use."""
     encoding: Literal["binary", "text"] = "binary"
     """How numbers and bools are stored."""
+    salt: Count | None = None
+    """Prefix the key with its CRC-32C modulo this number, and "#"."""
+    timestamp: Annotated[
+        TimestampKeys | None,
+        BeforeValidator(_event_time, json_schema_input_type=TimestampKeys | Literal["run"]),
+    ] = None
+    """"run", or each row's event time."""
+    duplicates: Literal["error", "last", "unchecked"] = "error"
+    """What to do when two rows have one key."""
+    delete: bool = False
+    """Delete these whole rows, after the run's writes."""
 
 
 class BigtableKeys(Keys):
@@ -111,6 +135,8 @@ class Job(Keys):
     """bigtable://PROJECT/INSTANCE/TABLE or sqlite:PATH. Default: sqlite:OUTPUT/table.sqlite."""
     rows: list[RowsKeys] = []
     """How outputs become rows of the table. Leave out for a checkpoint alone."""
+    max_rejected: Annotated[int, Field(ge=0)] = 0
+    """How many records or rows may be set aside before the run fails."""
     bigtable: BigtableKeys = BigtableKeys()
     """Batching and connection settings."""
 

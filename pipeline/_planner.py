@@ -53,6 +53,7 @@ def plan_run(job: Job, state: State, as_of: datetime | None, create_table: bool)
         rows=rows,
         table=table,
         settings=table_settings(job),
+        max_rejected=job.max_rejected,
         # A local table is the job's own file, like the output folder.
         create_table=create_table or (table or "").startswith(_SQLITE),
     )

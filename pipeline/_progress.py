@@ -1,5 +1,6 @@
 """How far a run has come, for a launcher in the same process. Workers elsewhere report to nobody."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
@@ -30,6 +31,10 @@ def watched(plan: "Plan", watcher: Watcher | None) -> Iterator[None]:
 def start(plan: "Plan", stage: str, total_rows: int | None = None) -> None:
     if watcher := _watchers.get(plan.folder.run_id):
         watcher.start(stage, total_rows)
+
+
+def warn(message: str) -> None:
+    logging.getLogger("slicebeam").warning(message)
 
 
 def advance(plan: "Plan", rows: int) -> None:

@@ -1,16 +1,17 @@
 """A job's queries, from `queries` or from `plan`: their inputs, their outputs, and the rows made of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from slicebeam._columns import FILE_COLUMN, ROW_COLUMN
+from slicebeam._columns import FILE_COLUMN, ROW_COLUMN, ValueType
 from slicebeam._text import listed, quote, suggest
 from slicebeam.bigtable._build_layout import build_layout
 from slicebeam.bigtable._keys import KeyTemplate
+from slicebeam.bigtable._times import EventTime
 from slicebeam.checkpoint._chunks import VALID_SUFFIX
 from slicebeam.errors import JobError
 from slicebeam.pipeline._job import Job, RowsKeys
-from slicebeam.pipeline._run import Rows
+from slicebeam.pipeline._run import Rows, shared_cells
 from slicebeam.pipeline._yaml import Location
 from slicebeam.protos.plan_pb2 import ExampleSelector
 from slicebeam.query import _factories
@@ -144,11 +145,21 @@ def open_queries(
         if _lacks_types(queries[query], sources[query]):
             continue
         with job._file.blaming("rows", index):
-            layout = build_layout(
-                types, key=keys.key, family=keys.family, cells=keys.cells, encoding=keys.encoding
-            )
-        rows.append(Rows(query, layout))
+            rows.append(_lay_out(keys, query, types, rows))
     return sources, tuple(rows)
+
+
+def _lay_out(keys: RowsKeys, query: int, types: Mapping[str, ValueType], earlier: Sequence[Rows]) -> Rows:
+    time = EventTime(keys.timestamp.output, keys.timestamp.unit) if keys.timestamp else None
+    layout = build_layout(types, time=time, **keys.model_dump(exclude={"query", "timestamp", "duplicates"}))
+    rows = Rows(query, layout, keys.duplicates)
+    for other in earlier:
+        if (other.query, other.layout.key) == (query, layout.key) and (cells := shared_cells(rows, other)):
+            raise JobError(
+                f"an earlier entry has the same key, and also writes the cell {quote(min(cells))}.\n"
+                "Give the two entries different key prefixes, families or qualifiers."
+            )
+    return rows
 
 
 def _names(source: Source) -> list[str]:

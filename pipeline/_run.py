@@ -1,7 +1,9 @@
 """The descriptors of a run: what was planned, and how far it has come. They name data and hold none."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 
 from slicebeam import _files
 from slicebeam._columns import ValueType
@@ -9,6 +11,10 @@ from slicebeam.bigtable._layout import RowLayout
 from slicebeam.bigtable._table import Counts, Settings
 from slicebeam.checkpoint._chunks import Chunk
 from slicebeam.checkpoint._concat import TensorInfo
+from slicebeam.pipeline._key_files import KeyFile
+from slicebeam.pipeline._load import Load, Part
+from slicebeam.pipeline._rejects import Rejects
+from slicebeam.pipeline._survey import Survey
 from slicebeam.query._plan_file import RowMinimum
 from slicebeam.query._source import Shard, Source
 
@@ -33,6 +39,18 @@ class RunFolder:
         return _files.join(self.path, "manifest.json")
 
     @property
+    def rejected(self) -> str:
+        return _files.join(self.path, "rejected.jsonl")
+
+    @property
+    def index(self) -> str:
+        return _files.join(self.path, "index.json")
+
+    @property
+    def marks(self) -> str:
+        return _files.join(self.path, "marks.appended")
+
+    @property
     def failure(self) -> str:
         return self.scratch("failure.json")
 
@@ -47,6 +65,17 @@ class Rows:
 
     query: int
     layout: RowLayout
+    duplicates: str
+
+
+def shared_cells(one: Rows, other: Rows) -> set[str]:
+    return set(map(str, one.layout.cells)) & set(map(str, other.layout.cells))
+
+
+def rival_entries(entries: Sequence[Rows]) -> list[tuple[int, int]]:
+    """The pairs that would write the same cell if they made the same key."""
+    pairs = combinations(range(len(entries)), 2)
+    return [(one, other) for one, other in pairs if shared_cells(entries[one], entries[other])]
 
 
 @dataclass(frozen=True)
@@ -64,6 +93,18 @@ class Plan:
     table: str | None
     settings: Settings
     create_table: bool
+    max_rejected: int
+
+    @property
+    def load(self) -> Load:
+        return Load(self.types, tuple(rows.layout for rows in self.rows), self.timestamp_ms)
+
+    @property
+    def compared_entries(self) -> set[int]:
+        """Those whose keys the check needs."""
+        deletes = any(rows.layout.deletes for rows in self.rows)
+        checked = {entry for entry, rows in enumerate(self.rows) if deletes or rows.duplicates != "unchecked"}
+        return checked.union(*rival_entries(self.rows))
 
     @property
     def types(self) -> dict[str, ValueType]:
@@ -86,7 +127,13 @@ class ShardFile:
 
     query: int
     chunks: tuple[Chunk, ...]
-    rows_read: int
+    keys: KeyFile | None
+    rejects: Rejects
+    survey: Survey
+
+    @property
+    def rows(self) -> int:
+        return sum(chunk.rows for chunk in self.chunks)
 
 
 @dataclass(frozen=True)
@@ -95,8 +142,18 @@ class Run:
 
     shards: tuple[QueryShard, ...]
     shard_files: tuple[ShardFile, ...] = ()
+    parts: tuple[Part, ...] = ()
     tensors: Mapping[str, TensorInfo] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
     written: Counts = field(default_factory=Counts)
+    deleted: Counts = field(default_factory=Counts)
+
+    def numbered_files(self) -> Iterator[tuple[int, ShardFile]]:
+        """Each shard file, after the number of rows that its query has before it."""
+        rows: Counter[int] = Counter()
+        for file in self.shard_files:
+            yield rows[file.query], file
+            rows[file.query] += file.rows
 
     def chunks(self, query: int | None = None) -> list[Chunk]:
         """In input order."""

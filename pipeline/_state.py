@@ -1,13 +1,12 @@
 """`state.json`, an output folder's commit point, and TensorFlow's pointer file, which follows it."""
 
-import json
 from collections.abc import Callable
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from slicebeam import _files
-from slicebeam.errors import DataError, JobError
+from slicebeam.pipeline._versioned import read_versioned
 
 FORMAT_VERSION = 1
 
@@ -73,21 +72,6 @@ def _state_path(output: str) -> str:
 def _parse(stored: bytes | None, path: str) -> State:
     if stored is None:
         return State(format_version=1, runs=())
-    try:
-        keys = json.loads(stored)
-        version = keys.get("format_version") if isinstance(keys, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise JobError(
-                f"{path}: this is format version {version}, and this Slicebeam reads up to {FORMAT_VERSION}.\n"
-                "Upgrade Slicebeam."
-            )
+    remedy = "Restore it from a backup, or export to a new output folder, which starts over."
+    with read_versioned(path, FORMAT_VERSION, remedy, stored) as keys:
         return State.model_validate(keys)
-    except (ValueError, RecursionError) as error:
-        cause = str(error)
-        if isinstance(error, ValidationError):
-            first = error.errors()[0]
-            cause = ".".join(map(str, first["loc"])) + ": " + first["msg"]
-        raise DataError(
-            f"{path}: the file is damaged ({cause}).\n"
-            "Restore it from a backup, or export to a new output folder, which starts over."
-        ) from error

@@ -4,7 +4,6 @@ import time
 from argparse import Namespace
 
 from slicebeam._text import plural
-from slicebeam.pipeline._clock import format_ms
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._job_file import load_job
 from slicebeam.pipeline._manifest import Manifest
@@ -30,6 +29,12 @@ def run(arguments: Namespace) -> Report:
 
 
 def _summary(manifest: Manifest) -> dict[str, str | None]:
+    from slicebeam.bigtable._times import format_ms
+
+    def counted(**nouns: str) -> str:
+        return " and ".join(plural(manifest[field], noun) for field, noun in nouns.items() if manifest[field])
+
+    rejected = counted(rows_rejected="row", records_rejected="record")
     tensors = [f"{name} {tensor['type']}{tensor['shape']}" for name, tensor in manifest["tensors"].items()]
     if len(tensors) > _SHOWN_TENSORS:
         tensors[_SHOWN_TENSORS - 1 :] = [f"and {len(tensors) - _SHOWN_TENSORS + 1:,} more"]
@@ -37,6 +42,9 @@ def _summary(manifest: Manifest) -> dict[str, str | None]:
     return {
         "run": manifest["run_id"],
         "timestamp": format_ms(manifest["timestamp_ms"]),
+        "superseded": counted(rows_superseded="row") or None,
+        "deleted": counted(rows_deleted="row", cells_deleted="cell") or None,
+        "rejected": f"{rejected}, in {short_path(manifest['rejected'])}" if rejected else None,
         "tensors": "\n".join(tensors) or "none",
         "checkpoint": short_path(manifest["checkpoint"]),
         "table": "sqlite:" + short_path(table.removeprefix("sqlite:"))

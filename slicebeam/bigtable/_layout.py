@@ -67,6 +67,10 @@ class RowLayout:
     def times(self, columns: Columns) -> NDArray[np.int64] | None:
         return self.time.milliseconds(columns[self.time.output]) if self.time else None
 
+    def has_null(self, columns: Columns) -> NDArray[np.bool_]:
+        """For each row, whether it deletes one of its cells."""
+        return ~np.logical_and.reduce([_columns.validity(columns[cell.output]) for cell in self.cells])
+
     def mutations(self, columns: Columns, run_ms: int) -> Mutations:
         """The rows as changes to a table. They must be free of `faults`."""
         cells = [

@@ -5,6 +5,7 @@ so the encoded values stream from the chunks into that one slice, undecoded.
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,8 @@ from slicebeam.errors import JobError
 class TensorInfo:
     dtype: str
     shape: tuple[int, ...]
+    # Where in the file its encoded values start.
+    offset: int
 
 
 def concat_chunks(
@@ -44,8 +47,26 @@ def concat_chunks(
         if any(valid in chunk.pieces for chunk in own):
             slices.append(Slice.whole(valid, _dtypes.BOOL, (rows,), rows, _stream(own, valid)))
     with _files.publish(path) as file:
-        write_slices(file, slices)
-    return {one.name.decode(): TensorInfo(one.dtype.name, one.shape) for one in slices}
+        _, offsets = write_slices(file, slices)
+    return {
+        one.name.decode(): TensorInfo(one.dtype.name, one.shape, offset)
+        for one, offset in zip(slices, offsets, strict=True)
+    }
+
+
+def relocate(chunks: Sequence[Chunk], tensors: Mapping[str, TensorInfo], path: str) -> Iterator[Chunk]:
+    """All the chunks of some tensors, as they lie in the checkpoint at `path` that they were joined into."""
+    sizes: Counter[str] = Counter()
+    for chunk in chunks:
+        pieces = {
+            name: piece._replace(offset=tensors[name].offset + sizes[name])
+            for name, piece in chunk.pieces.items()
+        }
+        yield Chunk(path, pieces)
+        for name, piece in pieces.items():
+            sizes[name] += piece.size
+            if name + VALID_SUFFIX not in pieces:
+                sizes[name + VALID_SUFFIX] += piece.rows
 
 
 def _stream(chunks: Sequence[Chunk], name: str) -> Iterator[Buffer]:
