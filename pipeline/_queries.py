@@ -139,7 +139,7 @@ def open_queries(
         for index in range(len(queries))
     )
     _check_names(job, queries, [_names(source) for source in sources])
-    rows = []
+    rows: list[Rows] = []
     for index, (keys, query) in enumerate(zip(job.rows, chosen, strict=True)):
         types = {output.name: output.type for output in sources[query].outputs}
         if _lacks_types(queries[query], sources[query]):

@@ -1,6 +1,7 @@
 """CRC-32C, as TFRecord files and checkpoint tables store it."""
 
 import warnings
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -32,7 +33,8 @@ def crc32c_of_rows(column: pa.Array) -> NDArray[np.uint32]:
     """The CRC of each string in a binary column, all rows advancing a byte at a time together."""
     offsets, data = _binary.offsets(column), np.frombuffer(_binary.data(column), np.uint8)
     sizes = np.diff(offsets)
-    positions, crcs = offsets[:-1].copy(), np.full(len(column), _ONES, np.uint32)
+    positions = offsets[:-1].copy()
+    crcs: NDArray[Any] = np.full(len(column), _ONES, np.uint32)
     rows, results = np.arange(len(column)), np.empty_like(crcs)
     done = 0
     for size in np.flatnonzero(np.bincount(sizes)).tolist():

@@ -18,7 +18,9 @@ class StoredTensor:
 
 class Checkpoint(Protocol):
     kind: str
-    tensors: Mapping[str, StoredTensor]
+
+    @property
+    def tensors(self) -> Mapping[str, StoredTensor]: ...
 
     def read(self, name: str) -> NDArray[Any]: ...
 

@@ -50,7 +50,9 @@ class V1Checkpoint:
             raise first.file.damaged(first.start, f"no array has the shape of {quote(name)}") from None
         for extents, table in zip(tensor.slices, tensor.tables, strict=True):
             shape = _extents.slice_shape(tensor.shape, extents)
-            region = (slice(start, start + size) for (start, _), size in zip(extents, shape, strict=True))
+            region: Any = [
+                slice(start, start + size) for (start, _), size in zip(extents, shape, strict=True)
+            ]
             whole[(*region, ...)] = _slice_values(tensor, extents, table).reshape(shape)
         return whole
 
