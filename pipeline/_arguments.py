@@ -7,7 +7,10 @@ from typing import NoReturn
 from slicebeam import __version__
 from slicebeam.errors import JobError
 
-_EXIT_STATUSES = "Exit status: 0 done, 2 a wrong job or call, 3 bad data, 4 worth trying again."
+_EXIT_STATUSES = (
+    "Exit status: 0 done, 1 verify found a difference or get found no row, 2 a wrong job or call, "
+    "3 bad data, 4 worth trying again."
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -55,6 +58,14 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         "--as-of", metavar="TIME", help="the cells' timestamp, in ISO 8601; UTC unless it says otherwise"
     )
 
+    verify = command("verify", "Compare the latest checkpoint with the table, cell by cell.", runs_beam=True)
+    verify.add_argument("--sample", type=_count, metavar="N", help="check only N rows, chosen at random")
+
+    get = command("get", "Show one row of the table, decoded.")
+    get.add_argument(
+        "fields", nargs="+", type=_assignment, metavar="FIELD=VALUE", help="the fields of the row's key"
+    )
+
     inspect = command("inspect", "Show what a checkpoint, appended-slices file or input file holds.", False)
     inspect.add_argument("path", metavar="PATH", help="a file, a V2 prefix, or a folder with a checkpoint")
 
@@ -68,6 +79,12 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         chosen.error(f"unrecognized arguments: {' '.join(others)}")
     arguments.beam_args, arguments.own_flags = others, list(chosen._option_string_actions)
     return arguments
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
 
 
 def _assignment(text: str) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -13,6 +14,7 @@ from rich.text import Text
 
 from slicebeam._text import printable
 from slicebeam.pipeline._progress import Watcher
+from slicebeam.pipeline._values import shown_value
 
 # A scheduler's log gets a line this often while a stage runs.
 _LOG_INTERVAL_S = 30
@@ -51,6 +53,16 @@ def grid(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> RenderableT
 def stacked(*parts: RenderableType) -> RenderableType:
     """The parts, with a blank line between each two."""
     return Group(*[piece for part in parts for piece in (Text(), part)][1:])
+
+
+def shown_key(key: str | dict[str, str]) -> str:
+    """A key or a cell's name, from its JSON form, in full."""
+    return printable(bytes.fromhex(key["hex"]) if isinstance(key, dict) else key)
+
+
+def shown_json(value: Any) -> str:
+    """A value, from its JSON form, shortened."""
+    return shown_value(bytes.fromhex(value["hex"]) if isinstance(value, dict) else value)
 
 
 def short_path(path: str) -> str:

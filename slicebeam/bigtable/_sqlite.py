@@ -106,6 +106,15 @@ class SqliteTable(Table):
                 database.executemany(_SET, zip(*places, contents, strict=False))
         return Counts(len(keys), sum(values.null_count for _, _, values in mutations.cells))
 
+    @contextmanager
+    def snapshot(self) -> Iterator[sqlite3.Connection]:
+        """A connection for reading. Writers wait until it is closed."""
+        if not os.path.exists(self._path):
+            raise missing_table(self.url)
+        with self._transaction(write=False) as database:
+            self._check_families(database, [])
+            yield database
+
     def _check_families(self, database: sqlite3.Connection, wanted: list[str]) -> None:
         if not self._has_schema(database):
             raise missing_table(self.url)

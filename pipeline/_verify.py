@@ -1,0 +1,178 @@
+"""Compares the latest run's checkpoint with the table, a part at a time on any worker."""
+
+import json
+import secrets
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import apache_beam as beam
+import numpy as np
+from numpy.typing import NDArray
+
+from slicebeam import _files
+from slicebeam.bigtable._compare import Finding, Kind, compare
+from slicebeam.bigtable._reading import open_reader, take
+from slicebeam.bigtable._table import Mutations, Settings
+from slicebeam.errors import Error, UnavailableError
+from slicebeam.pipeline._job import Job
+from slicebeam.pipeline._load import Load, Part
+from slicebeam.pipeline._planner import table_settings
+from slicebeam.pipeline._run import RunFolder
+from slicebeam.pipeline._runner import Runner
+from slicebeam.pipeline._stored import decoded, latest_load
+from slicebeam.pipeline._values import to_json
+from slicebeam.transforms._stage import Stage, Step, Tasks, load_error, save_error
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+# Of each kind. The counts are always complete.
+LISTED = 20
+# Listed values cross a shuffle, so a longer one is cut to this many bytes, characters or numbers.
+_LISTED_LENGTH = 1024
+
+# A part, and with a sample, the rows chosen from it.
+_Task = tuple[Part, NDArray[np.int64] | None]
+
+
+@dataclass(frozen=True)
+class _Tally:
+    counts: Counter[str]
+    listed: dict[str, list[dict[str, Any]]]
+
+
+def verify(job: Job, runner: Runner, sample: int | None = None) -> dict[str, Any]:
+    url, folder, load, parts = latest_load(job)
+    tasks = _sampled(parts, sample)
+    size = sum(piece.size for part, _ in tasks for piece in part.chunk.pieces.values())
+    with _scratch(folder, runner) as scratch, _files.explained():
+        stage = _CompareParts(scratch, url, table_settings(job), load)
+        runner.run(lambda pipeline: _build(pipeline, tasks, stage, scratch), size)
+        if failure := load_error(_files.join(scratch, "failure.json")):
+            raise failure[0]
+        saved = _files.read_if_present(_files.join(scratch, "result.json"))
+    if saved is None:
+        raise UnavailableError(f"{folder.path}: the pipeline ended without a result.\nSee the runner's log.")
+    result = json.loads(saved)
+    differs = any(result[kind] for kind in KINDS if kind != "cells_written_later")
+    return {
+        "status": "different" if differs else "verified",
+        "run_id": folder.run_id,
+        "table": url,
+        "rows_in_run": sum(part.rows for part in parts),
+        **result,
+    }
+
+
+def _build(pipeline: beam.Pipeline, tasks: list[_Task], stage: "_CompareParts", scratch: str) -> None:
+    _ = (
+        pipeline
+        | "Start" >> beam.Create([tasks], reshuffle=False)
+        | "Compare" >> Stage(stage)
+        | "Save" >> Step(stage.save)
+        | "Report" >> beam.Map(_report, _files.join(scratch, "failure.json"))
+    )
+
+
+def _report(outcome: Error | None, failure_path: str) -> None:
+    if outcome is not None:
+        save_error(failure_path, outcome)
+
+
+@contextmanager
+def _scratch(folder: RunFolder, runner: Runner) -> Iterator[str]:
+    """Where workers leave the answer. A local run needs no right to write to the output folder."""
+    if runner.is_local:
+        with tempfile.TemporaryDirectory(prefix="slicebeam-") as local:
+            yield local
+        return
+    shared = _files.join(folder.path, f"verify-{secrets.token_hex(4)}")
+    try:
+        yield shared
+    finally:
+        with suppress(Error):
+            _files.remove_tree(shared)
+
+
+def _sampled(parts: Sequence[Part], sample: int | None) -> list[_Task]:
+    starts = np.cumsum([0, *(part.rows for part in parts)])
+    if sample is None or sample >= starts[-1]:
+        return [(part, None) for part in parts if part.rows]
+    chosen = np.sort(np.random.default_rng().choice(starts[-1], sample, replace=False))
+    shares = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
+    return [
+        (part, rows - start) for part, start, rows in zip(parts, starts, shares, strict=False) if len(rows)
+    ]
+
+
+class _CompareParts(Tasks):
+    def __init__(self, scratch: str, url: str, settings: Settings, load: Load) -> None:
+        super().__init__(_files.join(scratch, "stop.json"))
+        self._scratch, self._url, self._settings, self._load = scratch, url, settings, load
+
+    def plan(self, run: list[_Task]) -> list[_Task]:
+        return run
+
+    def work(self, task: _Task) -> _Tally:
+        part, chosen = task
+        wanted, erased = self._load.mutations(part), self._load.erased(part)
+        if chosen is not None:
+            wanted, erased = _rows_of(wanted, chosen), erased[chosen]
+        rows = len(wanted.keys)
+        tally = _Tally(Counter(rows_checked=rows, cells_checked=rows * len(wanted.cells)), {})
+        with open_reader(self._url, self._settings) as reader:
+            for finding in compare(reader, wanted, erased):
+                tally.counts[finding.kind] += len(finding.rows)
+                listed = tally.listed.setdefault(finding.kind, [])
+                for index in range(min(len(finding.rows), LISTED - len(listed))):
+                    listed.append(self._describe(part, wanted, finding, index))
+        return tally
+
+    def gather(self, run: list[_Task], results: list[_Tally]) -> dict[str, Any]:
+        names = ("rows_checked", "cells_checked", *KINDS)
+        listed = {kind: [one for tally in results for one in tally.listed.get(kind, ())] for kind in KINDS}
+        return {
+            **{name: sum(tally.counts[name] for tally in results) for name in names},
+            "listed": {kind: found[:LISTED] for kind, found in listed.items()},
+        }
+
+    def save(self, result: dict[str, Any]) -> None:
+        _files.write_bytes(
+            _files.join(self._scratch, "result.json"), json.dumps(result).encode(), durable=False
+        )
+
+    def _describe(self, part: Part, wanted: Mutations, finding: Finding, index: int) -> dict[str, Any]:
+        row, layout = int(finding.rows[index]), self._load.layouts[part.entry]
+        described: dict[str, Any] = {"key": wanted.keys[row].as_py()}
+        if finding.found is None or finding.lines is None:
+            return to_json(described)
+
+        def shown(cell: bytes | None) -> Any:
+            if cell is None or finding.cell is None:
+                return _cut(cell)
+            return _cut(decoded(cell, self._load.types[layout.cells[finding.cell].output], layout.encoding))
+
+        found, line = finding.found, int(finding.lines[index])
+        is_deleted = finding.cell is None
+        described |= {
+            "cell": found.columns[line].as_py() if is_deleted else str(layout.cells[finding.cell or 0]),
+            "expected": None if is_deleted else shown(wanted.cells[finding.cell or 0][2][row].as_py()),
+            "timestamp_ms": int(np.broadcast_to(wanted.timestamps_ms, len(wanted.keys))[row]),
+            "found": None if line < 0 else shown(found.values[line].as_py()),
+            "found_timestamp_ms": None if line < 0 else int(found.timestamps_us[line]) // 1000,
+        }
+        return to_json(described)
+
+
+def _cut(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {"hex": value["hex"][: 2 * _LISTED_LENGTH]}
+    return value[:_LISTED_LENGTH] if isinstance(value, str | bytes | list) else value
+
+
+def _rows_of(mutations: Mutations, rows: NDArray[np.int64]) -> Mutations:
+    cells = [(family, qualifier, take(values, rows)) for family, qualifier, values in mutations.cells]
+    times = np.broadcast_to(mutations.timestamps_ms, len(mutations.keys))
+    return Mutations(take(mutations.keys, rows), cells, times[rows])
