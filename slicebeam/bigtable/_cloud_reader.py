@@ -2,11 +2,11 @@
 
 ReadRowsRequest        1 table_name, 2 rows, 3 filter, 5 app_profile_id
 RowSet                 1 row_keys, 2 row_ranges (1 start_key_closed, 2 start_key_open, 3 end_key_open)
-RowFilter              1 chain (1 filters), 5 family regex, 6 qualifier regex, 8 time range, 12 versions
+RowFilter              1 chain and 2 interleave (1 filters), 7 column range, 8 time range, 12 versions
+ColumnRange            1 family_name, 2 start_qualifier_closed, 5 end_qualifier_open
 SampleRowKeysRequest   1 table_name, 2 app_profile_id; its responses: 1 row_key, 2 offset_bytes
 """
 
-import re
 import time
 from bisect import bisect_right
 from collections.abc import Generator, Iterable, Iterator
@@ -29,7 +29,8 @@ from slicebeam.bigtable._table import Settings
 from slicebeam.errors import JobError, UnavailableError
 
 # The service allows a request 512 KiB, and its filter 20 KiB.
-_KEY_SET_BYTES, _PATTERN_BYTES = 400 << 10, 8 << 10
+_KEY_SET_BYTES, _FILTER_BYTES = 400 << 10, 12 << 10
+_CHAIN, _INTERLEAVE = 1, 2
 # Responses are parsed together, to hide the cost of each NumPy call.
 _PARSED_BYTES = 2 << 20
 _CUT_SHORT = Status(grpc.StatusCode.UNAVAILABLE, "the stream ended inside a row", of_call=True)
@@ -158,22 +159,33 @@ def _filter(selection: Selection) -> bytes:
     """It may let more columns through than were chosen, but never fewer."""
     filters = []
     if selection.columns:
-        families, _, qualifiers = zip(*(name.partition(b":") for name in selection.columns), strict=True)
-        patterns = {5: _one_of(families), 6: _one_of(qualifiers)}
-        filters += [
-            bytes_field(field, text) for field, text in patterns.items() if len(text) <= _PATTERN_BYTES
-        ]
+        ranges = _column_ranges(selection.columns, selection.is_most_of_the_row)
+        if sum(map(len, ranges)) <= _FILTER_BYTES:
+            filters.append(_combined(_INTERLEAVE, ranges))
     if selection.first_ms or selection.last_ms is not None:
         end = b"" if selection.last_ms is None else number_field(2, (selection.last_ms + 1) * 1000)
         filters.append(bytes_field(8, number_field(1, selection.first_ms * 1000) + end))
     if selection.latest:
         filters.append(number_field(12, 1))
-    if len(filters) > 1:
-        filters = [bytes_field(1, b"".join(bytes_field(1, one) for one in filters))]
-    return bytes_field(3, filters[0]) if filters else b""
+    return bytes_field(3, _combined(_CHAIN, filters)) if filters else b""
 
 
-def _one_of(names: Iterable[bytes]) -> bytes:
-    """An RE2 pattern for exactly these names."""
-    escaped = (re.sub(rb"\W", lambda byte: b"\\x%02x" % byte[0][0], name) for name in dict.fromkeys(names))
-    return b"(?:" + b"|".join(escaped) + b")"
+def _column_ranges(columns: Iterable[bytes], spanning: bool) -> list[bytes]:
+    """A filter for each column; or, with `spanning`, one for each family, from its first column to its last."""
+    spans: dict[bytes, tuple[bytes, bytes, bytes]] = {}
+    for name in sorted(columns):
+        family, _, qualifier = name.partition(b":")
+        group = family if spanning else name
+        spans[group] = family, spans[group][1] if group in spans else qualifier, qualifier
+    return [
+        bytes_field(7, bytes_field(1, family) + bytes_field(2, first) + bytes_field(5, last + b"\0"))
+        for family, first, last in spans.values()
+    ]
+
+
+def _combined(how: int, filters: list[bytes]) -> bytes:
+    return (
+        filters[0]
+        if len(filters) == 1
+        else bytes_field(how, b"".join(bytes_field(1, one) for one in filters))
+    )

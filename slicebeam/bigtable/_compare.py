@@ -1,7 +1,7 @@
 """Compares what a table holds with the mutations that it was given."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -65,7 +65,8 @@ def compare(reader: Reader, wanted: Mutations, erased: NDArray[np.bool_]) -> Ite
     if not names:
         yield from _compare_deleted(reader, keys, times)
         return
-    newest = _Versions(Cells.concat(reader.read(keys, Selection(names))), keys, names)
+    written = Selection(names, is_most_of_the_row=True)
+    newest = _Versions(Cells.concat(reader.read(keys, written)), keys, names)
     newest_lines = np.stack([newest.latest(cell) for cell in range(len(names))])
     covered = newest.times[newest_lines] > times
     is_set = np.stack([_columns.validity(values) for _, _, values in wanted.cells])
@@ -76,7 +77,8 @@ def compare(reader: Reader, wanted: Mutations, erased: NDArray[np.bool_]) -> Ite
     beneath = None
     if (again := np.asarray(covered.any(axis=0))).any():
         first_ms, last_ms = int(times[again].min()), int(times[again].max())
-        selection = Selection(names, first_ms if is_set[covered].all() else 0, last_ms, first_ms == last_ms)
+        since_ms = first_ms if is_set[covered].all() else 0
+        selection = replace(written, first_ms=since_ms, last_ms=last_ms, latest=first_ms == last_ms)
         older = reader.read(keys.filter(_columns.from_numpy(again)), selection)
         beneath = _Versions(Cells.concat(older), keys, names)
 

@@ -50,6 +50,8 @@ class Selection:
     last_ms: int | None = None
     # Of the versions in that time, only the latest.
     latest: bool = True
+    # A hint that few other columns lie between these, so that a coarser and cheaper filter will do.
+    is_most_of_the_row: bool = False
 
 
 @dataclass(frozen=True)

@@ -54,10 +54,12 @@ def test_keys_and_ranges_give_each_row_once_in_order(url):
     assert keys_of(url, KeyRange(end=b"a\xff")) == [b"a"]
 
 
-def test_only_the_chosen_columns_come_back_whatever_their_names(url):
+@pytest.mark.parametrize("hint", [False, True])
+def test_only_the_chosen_columns_come_back_whatever_their_names(url, hint):
     chosen = [b"f:", b"f:a.*|", b"f:\xc3\xa9\0\n\xff", b"g:b"]
     write(url, [b"k"], [*chosen, b"f:ab", b"f:b"])
-    assert sorted(name for _, name, _, _ in read(url, [b"k"], columns=chosen)) == chosen
+    found = read(url, [b"k"], columns=chosen, is_most_of_the_row=hint)
+    assert sorted(name for _, name, _, _ in found) == chosen
     assert len(read(url, [b"k"])) == 6
 
 
