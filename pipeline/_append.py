@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
-from slicebeam import _columns, _files
+from slicebeam import _files
 from slicebeam._batch import Batch, OnReject, Reject, rebatch
 from slicebeam.bigtable._layout import Fault, RowLayout
 from slicebeam.checkpoint._chunks import ChunkWriter
@@ -96,6 +95,5 @@ def _good_rows(
         return batch, keys
     for index, (fault, entry) in sorted(faults.items()):
         on_reject(Reject(batch.place(index), fault.reason, fault.remedy, key=keys[entry][index].as_py()))
-    good = np.ones(batch.rows, bool)
-    good[list(faults)] = False
-    return batch.filter(good), {entry: own.filter(_columns.from_numpy(good)) for entry, own in keys.items()}
+    good = batch.without(faults)
+    return good, {entry: layout.keys(good.columns) for entry, layout in entries.items()}

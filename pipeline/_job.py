@@ -37,7 +37,9 @@ class OutputKeys(Keys):
     type: TypeName | None = None
     """Default: the stored type."""
     width: Count | None = None
-    """This many values a row."""
+    """This many values a row. Default: the stored width."""
+    required: bool = False
+    """A null in this output rejects the row."""
 
 
 def _long_form(output: Any) -> Any:
@@ -56,6 +58,8 @@ class QueryKeys(Keys):
     """A path, a glob or a folder; or a collection that a factory handles."""
     criteria: Annotated[str | dict[str, Any], BeforeValidator(_text_or_mapping)] | None = None
     """The selector's criteria, for a factory."""
+    format: Literal["results", "parquet", "csv", "tfexample", "checkpoint", "fcv1"] | None = None
+    """Default: told from the content."""
     name: Text | None = None
     """A name for `rows[].query`."""
     outputs: (

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from slicebeam._columns import FILE_COLUMN, ROW_COLUMN, ValueType
 from slicebeam._text import listed, quote, suggest
@@ -34,6 +35,8 @@ class Query:
     # The name of a direct query's tensor.
     direct: str | None = None
     minimum: RowMinimum = NO_MINIMUM
+    format: str | None = None
+    options: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,12 @@ def read_queries(job: Job) -> list[Query]:
         if keys.name is not None and keys.name in (query.name for query in queries):
             raise job._file.error(("queries", index, "name"), "another query has this name.\nRename one.")
         declared = keys.outputs and [
-            Declared(name, output.column or name, output.type, output.width)
+            Declared(name, output.column or name, output.type, output.width, output.required)
             for name, output in keys.outputs.items()
         ]
         with job._file.blaming("queries", index, "criteria"):
             selector = build_selector(keys.source, keys.criteria)
-        queries.append(Query(("queries", index), keys.name, selector, declared or None))
+        queries.append(Query(("queries", index), keys.name, selector, declared or None, format=keys.format))
     return queries
 
 
@@ -125,6 +128,8 @@ def open_queries(
                 implicit=implicit,
                 items=inputs[index].items,
                 direct=query.direct,
+                format=query.format,
+                options=query.options,
             )
 
     # With several queries, a key is matched to one by its fields, so the outputs must be known first.

@@ -1,6 +1,6 @@
 """Batches of columns, which know where each of their rows came from."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,8 +76,12 @@ class Batch:
         columns = {name: column[start:stop] for name, column in self.columns.items()}
         return Batch(columns, self.files, None if self.origins is None else self.origins[start:stop])
 
-    def filter(self, keep: NDArray[np.bool_]) -> "Batch":
+    def without(self, rows: Collection[int]) -> "Batch":
+        if not rows:
+            return self
         assert self.origins is not None
+        keep = np.ones(self.rows, bool)
+        keep[list(rows)] = False
         mask = _columns.from_numpy(keep)
         columns = {name: column.filter(mask) for name, column in self.columns.items()}
         return Batch(columns, self.files, self.origins[keep])

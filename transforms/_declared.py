@@ -13,7 +13,11 @@ Spelled = Mapping[str, str | Mapping[str, Any] | None]
 
 
 def parse_outputs(outputs: Spelled | None, transform: str) -> list[Declared] | None:
-    return None if outputs is None else _parse(outputs, f"{transform}, outputs", ["column", "type", "width"])
+    return (
+        None
+        if outputs is None
+        else _parse(outputs, f"{transform}, outputs", ["column", "type", "width", "required"])
+    )
 
 
 def parse_types(types: Spelled | None, transform: str) -> dict[str, ValueType] | None:
@@ -49,4 +53,4 @@ def _parse_one(name: str, spelled: object, label: str, allowed: Sequence[str]) -
         raise JobError(f"{label} has the width {width!r}.\nGive a whole number of at least 1.")
     if column is not None and not isinstance(column, str):
         raise JobError(f"{label} has the column {column!r}.\nGive its name as a string.")
-    return Declared(name, column or name, type_name, width)
+    return Declared(name, column or name, type_name, width, bool(keys.get("required")))

@@ -33,10 +33,12 @@ class WithImplicitColumns:
     stored: Source
     added: tuple[Output, ...]
     outputs: tuple[Output, ...]
+    # Whether a row's index in its file has to be counted, because its origin is a place within a record.
+    counts_rows: bool
 
     def split(self, shard: Shard) -> list[Shard]:
         # A row's index is known only to a reader that starts at the top of its file.
-        counts_rows = any(output.column == ROW_COLUMN for output in self.added)
+        counts_rows = self.counts_rows and any(output.column == ROW_COLUMN for output in self.added)
         return [shard] if counts_rows else self.stored.split(shard)
 
     def read(self, shard: Shard, on_reject: OnReject) -> Iterator[Batch]:
@@ -45,9 +47,12 @@ class WithImplicitColumns:
         for batch in self.stored.read(shard, on_reject):
             assert batch.origins is not None
             files = batch.origins[:, 0]
-            counts = np.bincount(files, minlength=len(shard))
-            rows = np.arange(len(files)) + (rows_before - (np.cumsum(counts) - counts))[files]
-            rows_before += counts
+            if self.counts_rows:
+                counts = np.bincount(files, minlength=len(shard))
+                rows = np.arange(len(files)) + (rows_before - (np.cumsum(counts) - counts))[files]
+                rows_before += counts
+            else:
+                rows = np.maximum(batch.origins[:, 1], batch.origins[:, 2])
             columns = dict(batch.columns)
             for output in self.added:
                 is_row = output.column == ROW_COLUMN

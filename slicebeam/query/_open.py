@@ -1,13 +1,23 @@
 """Makes the source that reads a query's files, or its factory's answer."""
 
-from collections.abc import Sequence
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from slicebeam.errors import JobError
+from slicebeam.query._detect import detect_format
 from slicebeam.query._direct import DirectDecoder
+from slicebeam.query._format import Columns, Format, Request
 from slicebeam.query._implicit import IMPLICIT_TYPES, WithImplicitColumns, implicit_output
 from slicebeam.query._items import FILES, Items
 from slicebeam.query._results import ResultsSource, open_results
 from slicebeam.query._source import Declared, InputFile, Source
+from slicebeam.query._tabular import TabularSource, choose_outputs
+
+
+def open_format(format: str, request: Request) -> tuple[Format, Columns]:
+    """For every format but `results`. Each is a module of its name, imported only when it is used."""
+    return importlib.import_module(f"slicebeam.query._{format}").open_format(request)
 
 
 def open_source(
@@ -18,19 +28,27 @@ def open_source(
     implicit: Sequence[str] = (),
     items: Items = FILES,
     direct: str | None = None,
+    format: str | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> Source:
     """The source of the `declared` outputs, or else of every stored column, and then of `implicit`.
 
     `aligned` says that the outputs are needed as rows. `implicit` names `_file` or `_row`; one that is
     already an output's name is not added again. With `direct`, the items are not parsed: they are the one
-    stored output, of that name.
+    stored output, of that name. `format` is told from the content unless it is given; `options` are its own.
     """
     added = [implicit_output(output) for output in declared or () if output.column in IMPLICIT_TYPES]
     from_files = None if declared is None else [o for o in declared if o.column not in IMPLICIT_TYPES]
+    format = format or (detect_format(files) if items is FILES and not direct else "results")
+    stored: Source
     if direct:
         stored = ResultsSource(items, DirectDecoder(direct))
-    else:
+    elif format == "results":
         stored = open_results(items, files, from_files, aligned or bool(added or implicit))
+    else:
+        request = Request(files, from_files, options=options or {})
+        reader, columns = open_format(format, request)
+        stored = TabularSource(reader, choose_outputs(request, columns))
 
     by_name = {output.name: output for output in (*stored.outputs, *added)}
     outputs = [by_name[o.name] for o in declared or stored.outputs if o.name in by_name]
@@ -42,4 +60,6 @@ def open_source(
             "A query's only outputs are _file or _row, which do not tell how many rows it has.\n"
             "Add an output that is stored in its files."
         )
-    return WithImplicitColumns(stored, (*added, *extra), (*outputs, *extra))
+    return WithImplicitColumns(
+        stored, (*added, *extra), (*outputs, *extra), counts_rows=not isinstance(stored, TabularSource)
+    )
