@@ -73,7 +73,7 @@ def test_numpy_values_give_their_own_types():
         ("float", [1e300], "too large for a float"),
         ("string", [b"\xff"], "does not fit string"),
         (PAIR, [[1.0, 2.0, 3.0]], r"declared float\[2\], but holds double\[3\]"),
-        (PAIR, [[1.0, 2.0], [1.0]], "2 values in row 0, but 1 in row 1"),
+        (PAIR, [[1.0, 2.0], [1.0]], "1 value, not 2, in row 1"),
     ],
 )
 def test_a_value_that_would_change_is_refused(kind, values, message):
