@@ -1,10 +1,19 @@
 """The keys of a job file."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from slicebeam import _files
@@ -53,6 +62,46 @@ def _text_or_mapping(criteria: Any) -> Any:
     return criteria
 
 
+def _separator(separator: Any) -> Any:
+    separator = "\t" if separator in ("tab", "\\t") else separator
+    if not isinstance(separator, str) or not re.fullmatch(r"[\x01-\t -!#-~\x1f]", separator):
+        raise PydanticCustomError("separator", 'Input should be one ASCII character, such as ";", or tab')
+    return separator
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise PydanticCustomError(
+            "encoding", "Input should be an encoding, such as utf-8 or cp1252"
+        ) from None
+    return name
+
+
+class CsvKeys(Keys):
+    separator: Annotated[str, BeforeValidator(_separator)] | None = None
+    """One character, or tab. Default: told from each file."""
+    encoding: Annotated[Text, AfterValidator(_encoding)] | None = None
+    """Such as cp1252. Default: told from each file."""
+    quotes: bool = True
+    """False if a double quote is plain text."""
+    header_line: Count | None = None
+    """The header's line, counted from 1. Default: the first below any title."""
+    names: Annotated[list[Text], Field(min_length=1)] | None = None
+    """The columns of files with no header. With `header_line`, they replace the header."""
+    skip_rows: Annotated[int, Field(ge=0, le=50)] = 0
+    """Rows below the header that hold no data, such as units."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Default: told from each file's numbers."""
+    dates: Literal["day_first", "month_first"] | None = None
+    """How to read 01/02/2024. Default: told from each file's dates."""
+    nulls: list[str] = [""]
+    """Cells that are null in every column, text included."""
+    leading_zeros: Literal["keep", "drop"] = "keep"
+    """With drop, 007 is the number 7."""
+
+
 class QueryKeys(Keys):
     source: Text
     """A path, a glob or a folder; or a collection that a factory handles."""
@@ -66,6 +115,8 @@ class QueryKeys(Keys):
         Annotated[dict[Text, Annotated[OutputKeys, BeforeValidator(_long_form)]], Field(min_length=1)] | None
     ) = None
     """Tensor name: its type, or the long form. Default: every column."""
+    csv: CsvKeys | None = None
+    """What settles an ambiguous CSV file."""
 
 
 class TimestampKeys(Keys):

@@ -72,7 +72,12 @@ def read_queries(job: Job) -> list[Query]:
         ]
         with job._file.blaming("queries", index, "criteria"):
             selector = build_selector(keys.source, keys.criteria)
-        queries.append(Query(("queries", index), keys.name, selector, declared or None, format=keys.format))
+        options = keys.csv.model_dump() if keys.csv else None
+        queries.append(
+            Query(
+                ("queries", index), keys.name, selector, declared or None, format=keys.format, options=options
+            )
+        )
     return queries
 
 

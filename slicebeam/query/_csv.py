@@ -1,0 +1,206 @@
+"""The `csv` format, for any separator. A span counts bytes, and `first_record` the rows before it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from slicebeam import _columns
+from slicebeam._batch import OnReject, Place, Reject
+from slicebeam._columns import Output, ValueType
+from slicebeam._text import plural, quote
+from slicebeam.errors import DataError
+from slicebeam.query import _source
+from slicebeam.query._csv_column import Column, doubt
+from slicebeam.query._csv_header import canonical, read_layout
+from slicebeam.query._csv_numbers import EXACT_BELOW
+from slicebeam.query._csv_options import Options
+from slicebeam.query._csv_rows import Rows, Table
+from slicebeam.query._csv_text import SET_ENCODING, UNREADABLE, Text
+from slicebeam.query._format import Block, Columns, Format, Request, Unusable
+from slicebeam.query._source import InputFile, Span
+
+# A column gets the first that holds all its values, and is otherwise a string.
+_KINDS = ("int64", "uint64", "double", "bool", "time")
+_PROBED_ROWS = 64
+_RAGGED = "Give the row a cell for each column, and put quotes around a cell that holds the separator."
+
+
+@dataclass(frozen=True)
+class CsvFormat(Format):
+    options: Options
+    expected: frozenset[str]
+
+    def table(self, file: InputFile) -> Table:
+        text = Text(file.path, self.options.encoding)
+        return Table(text, read_layout(text, self.options, self.expected), self.options)
+
+    def split(self, span: Span) -> list[Span]:
+        """Parses the file from its start: nothing less tells a line end in a cell from one between rows."""
+        spans = [span]
+        if span.file.size > _source.SHARD_BYTES and (table := self.table(span.file)).text.can_seek:
+            for rows in table.rows([]):
+                if (start := rows.piece.start) - spans[-1].start >= _source.SHARD_BYTES:
+                    spans[-1:] = [replace(spans[-1], stop=start), Span(span.file, start, None, rows.first)]
+        return spans
+
+    def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[Block]:
+        table = self.table(span.file)
+        types: dict[str, str] = {}
+        for output in outputs:
+            # Outputs that share a column get it in one type, which `_cast` then converts.
+            types[output.column] = _shared_type(types.get(output.column), output.type.name)
+        indexes = {name: index for name in types if (index := _only_index(table, name)) is not None}
+        columns = {name: Column(table, index) for name, index in indexes.items()}
+        for rows in table.rows(sorted(set(indexes.values())), span.start, span.stop, span.first_record):
+            faults = {
+                number: (
+                    f"the row has {plural(cells, 'cell')}, and the header has {len(table.layout.names):,}",
+                    _RAGGED,
+                )
+                for number, cells in rows.ragged.items()
+            }
+            values = {}
+            for name, column in columns.items():
+                values[name], found = _convert(rows, name, rows.columns[indexes[name]], column, types[name])
+                faults = found | faults
+            for number, (cause, remedy) in sorted(faults.items()):
+                place = Place(span.file.path, row=number)
+                on_reject(Reject(place, f"on line {rows.line(number):,}, {cause}", remedy))
+            numbers = rows.numbers
+            if faults:
+                keep = ~np.isin(numbers, list(faults))
+                mask = _columns.from_numpy(keep)
+                values, numbers = {name: one.filter(mask) for name, one in values.items()}, numbers[keep]
+            yield Block(values, numbers)
+
+
+def _shared_type(one: str | None, other: str) -> str:
+    order = ("string", "bytes", "bool", "int32", "int64", "uint64", "float", "double")
+    return max(one or other, other, key=order.index)
+
+
+def _only_index(table: Table, name: str) -> int | None:
+    found = table.layout.find(name)
+    if len(found) > 1:
+        raise DataError(f"{table.text.path}: several columns are called {quote(name)}.\nRename all but one.")
+    return found[0] if found else None
+
+
+def _convert(
+    rows: Rows, name: str, texts: pa.Array, column: Column, type_name: str
+) -> tuple[pa.Array, dict[int, tuple[str, str]]]:
+    """The values, and by row number the cause and remedy for each that is unfit."""
+    kind, subject = column.kind(type_name), f"column {quote(name)}"
+    parsed = column.parse(texts, kind)
+    if parsed.unclear.any():
+        row = int(parsed.unclear.argmax())
+        place = Place(rows.table.text.path, row=(number := int(rows.numbers[row])))
+        raise DataError(
+            f"{place}: on line {rows.line(number):,}, {subject} {doubt(texts[row].as_py(), kind)}."
+        )
+    faults = {}
+    for row in np.flatnonzero(parsed.unfit).tolist():
+        cause, remedy = column.explain(texts[row].as_py(), kind, type_name)
+        faults[int(rows.numbers[row])] = (f"{subject} {cause}", remedy)
+    if not rows.piece.is_utf8:
+        unreadable = rows.numbers[_columns.to_numpy(pc.match_substring(texts, UNREADABLE))].tolist()
+        faults |= dict.fromkeys(unreadable, (f"{subject} holds bytes that are not UTF-8", SET_ENCODING))
+    return parsed.values, faults
+
+
+class _Guess:
+    """The type of one column, narrowed by each piece of each file."""
+
+    def __init__(self) -> None:
+        self.kinds: Collection[str] = _KINDS
+        self.has_values = False
+        self._has_text = False
+        self._doubt: str | None = None
+
+    def see(self, texts: pa.Array, column: Column, path: str) -> None:
+        self._has_text |= texts.null_count < len(texts)
+        for kind in self.kinds:
+            if not self._fits(texts[:_PROBED_ROWS], column, kind) or not self._fits(
+                texts, column, kind, path
+            ):
+                self.kinds = [other for other in self.kinds if other != kind]
+            else:
+                return
+        self.has_values = True
+
+    def _fits(self, texts: pa.Array, column: Column, kind: str, path: str | None = None) -> bool:
+        parsed = column.parse(texts, kind, guessing=True)
+        if (parsed.unfit & ~parsed.unclear).any():
+            return False
+        if path and (parsed.unclear.any() or parsed.values.null_count < len(texts)):
+            self.has_values = True
+            kinds = {kind}
+            if parsed.unclear.any() and not self._doubt:
+                self._doubt = f"in {path} {doubt(texts[int(parsed.unclear.argmax())].as_py(), kind)}"
+            if kind in ("int64", "uint64"):
+                values = _columns.to_numpy(parsed.values)
+                least, most = int(values.min()), int(values.max())
+                kinds |= {"uint64"} if least >= 0 else set()
+                kinds |= {"double"} if max(most, -least) < EXACT_BELOW else set()
+            self.kinds = [other for other in self.kinds if other in kinds]
+        return True
+
+    def result(self) -> ValueType | Unusable:
+        if not self.has_values:
+            return ValueType("string") if self._has_text else Unusable("holds only nulls, of no type")
+        kind = next(iter(self.kinds), "string")
+        if self._doubt and kind != "string":
+            return Unusable(self._doubt)
+        return ValueType("int64" if kind == "time" else kind)
+
+
+def open_format(request: Request) -> tuple[Format, Columns]:
+    """Undeclared types take a pass over all the input, since the last row may hold the first 007."""
+    declared = request.declared or ()
+    format = CsvFormat(Options(**request.options), frozenset(canonical(one.column) for one in declared))
+    untyped = [one.column for one in declared if not one.type]
+    columns: dict[str, ValueType | Unusable] = {}
+    guesses: dict[str, _Guess] = {}
+    unnamed: set[str] = set()
+    has_rows = False
+    for file in request.files:
+        table = format.table(file)
+        layout = table.layout
+        unnamed.update(layout.unnamed)
+        for name in (*layout.names, *(one.column for one in declared if layout.find(one.column))):
+            columns.setdefault(name, ValueType("string"))
+        if request.declared is not None and not untyped:
+            if columns:
+                return format, columns
+            continue
+        found = {name: layout.find(name) for name in untyped or layout.names}
+        for name, indexes in found.items():
+            if len(indexes) > 1:
+                columns[name] = Unusable("shares its name with another column")
+        indexes_of = {name: indexes[0] for name, indexes in found.items() if len(indexes) == 1}
+        guesses |= {name: _Guess() for name in indexes_of if name not in guesses}
+        has_rows |= _scan(table, indexes_of, guesses)
+    if not has_rows:
+        return format, {}
+    for name, guess in guesses.items():
+        if name in unnamed and not guess.has_values and not declared:
+            del columns[name]  # Left by a separator at the end of each line.
+        elif not isinstance(columns[name], Unusable):
+            columns[name] = guess.result()
+    return format, columns
+
+
+def _scan(table: Table, indexes: dict[str, int], guesses: dict[str, _Guess]) -> bool:
+    """Shows the guesses every row, unless all are strings by then. Returns whether the file has a row."""
+    columns = {name: Column(table, index) for name, index in indexes.items() if guesses[name].kinds}
+    has_rows = False
+    for rows in table.rows(sorted({indexes[name] for name in columns})):
+        has_rows |= rows.stop > rows.first
+        for name, column in columns.items():
+            guesses[name].see(rows.columns[indexes[name]], column, table.text.path)
+        if has_rows and not any(guesses[name].kinds for name in columns):
+            break
+    return has_rows

@@ -1,0 +1,31 @@
+"""Questions about the spelling of a whole column of text. A null cell answers no."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from slicebeam import _binary, _columns
+
+Mask = NDArray[np.bool_]
+
+
+def matches(texts: pa.Array, pattern: str) -> Mask:
+    return _columns.to_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def among(texts: pa.Array, words: Collection[str]) -> Mask:
+    return _columns.to_numpy(pc.is_in(texts, text_column(words)))
+
+
+def text_column(words: Collection[str]) -> pa.Array:
+    encoded = [word.encode() for word in words]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    return _binary.from_offsets(offsets, b"".join(encoded)).view(pa.large_string())
+
+
+def only(column: pa.Array, rows: Mask) -> pa.Array:
+    """The column with nulls in all other rows."""
+    return _columns.with_validity(column, rows & _columns.validity(column))
