@@ -9,7 +9,7 @@ import io
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from slicebeam import _files
@@ -46,6 +46,17 @@ class RecordFile:
             self._stream, self._size = gzip.GzipFile(fileobj=stored, mode="rb"), None
             head = self._head()
         self.is_framed = not head or _is_header(head)
+        self.is_compressed = self._size is None
+
+    def head(self, size: int) -> bytes:
+        """The first bytes of the content. Damage further on is left for the reader to find."""
+        pieces = []
+        with suppress(*_GZIP_ERRORS):
+            while size and (piece := self._stream.read1(size)):
+                pieces.append(piece)
+                size -= len(piece)
+        self._stream.seek(0)
+        return b"".join(pieces)
 
     def records(self, span: Span, on_reject: OnReject) -> Iterator[tuple[int, bytes]]:
         """The number and data of each sound record in the span, whose bounds are offsets."""
