@@ -2,11 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-FUZZ ?= checkpoint tfrecord result packed
+FUZZ ?= checkpoint tfrecord result packed fcv1 lookalikes
 INSTALLED := $(VENV)/.installed
 EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
 
-.PHONY: demo test test-all-flights lint protos fuzz bench emulator check-install install
+.PHONY: demo test test-all-flights lint protos schema fuzz bench emulator check-install install
 
 demo: install
 	$(BIN)/python examples/flights/prepare.py
@@ -26,6 +26,9 @@ lint: install
 
 protos: install
 	$(BIN)/python protos/generate.py
+
+schema: install
+	$(BIN)/python -m slicebeam.pipeline._schema > docs/job.schema.json
 
 fuzz: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris

@@ -50,13 +50,23 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         own.add_argument("--verbose", action="store_true", help="show Beam's, gRPC's and TensorFlow's logs")
         return own
 
+    init = command("init", "Print a job file for these files.", takes_job=False)
+    init.add_argument("source", metavar="SOURCE", help="a file, a folder, or a glob in quotes")
+    init.add_argument(
+        "--key", metavar="TEMPLATE", help="the row key, as in 'trip#{id}'; default: a unique one"
+    )
+    init.add_argument("--format", metavar="FORMAT", help="as in a job; default: told from the content")
+
+    check = command("check", "Read the job's data and show what an export would write. Writes nothing.")
     export = command("export", "Write the job's rows to a checkpoint and to its table.", runs_beam=True)
-    export.add_argument(
-        "--create-table", action="store_true", help="create the table or its missing families"
-    )
-    export.add_argument(
-        "--as-of", metavar="TIME", help="the cells' timestamp, in ISO 8601; UTC unless it says otherwise"
-    )
+    for own, creates in (
+        (check, "accept a missing table or family"),
+        (export, "create the table or its missing families"),
+    ):
+        own.add_argument("--create-table", action="store_true", help=creates)
+        own.add_argument(
+            "--as-of", metavar="TIME", help="the cells' timestamp, in ISO 8601; UTC unless it says otherwise"
+        )
 
     verify = command("verify", "Compare the latest checkpoint with the table, cell by cell.", runs_beam=True)
     verify.add_argument("--sample", type=_count, metavar="N", help="check only N rows, chosen at random")

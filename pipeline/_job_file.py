@@ -105,6 +105,12 @@ def _kinds_at(location: Location) -> list[Any]:
     return kinds
 
 
+def choices_at(location: Location) -> list[str]:
+    """The values of a key that has a fixed set of them."""
+    literals = [one for one in _kinds_at(location) if typing.get_origin(one) is typing.Literal]
+    return [choice for literal in literals for choice in typing.get_args(literal)]
+
+
 def _is_keys(kind: Any) -> bool:
     return typing.get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Keys)
 
@@ -135,9 +141,7 @@ def _explain(error: ErrorDetails) -> str:
     if kind == "missing":
         return f"{quote(str(location[-1]))} is missing.\nAdd it."
     if kind == "literal_error":
-        literals = [one for one in _kinds_at(location) if typing.get_origin(one) is typing.Literal]
-        choices = [choice for literal in literals for choice in typing.get_args(literal)]
-        return f"{shown} is not one of this key's values.\n{suggest(str(given), choices)}"
+        return f"{shown} is not one of this key's values.\n{suggest(str(given), choices_at(location))}"
     if kind in _EXPECTED:
         return f"found {'nothing' if given is None else shown}.\nWrite {_EXPECTED[kind]}."
     if kind in ("too_short", "string_too_short"):

@@ -1,5 +1,6 @@
 """What the commands show to people. Users' text is never read as markup or as control codes."""
 
+import io
 import os
 import sys
 import time
@@ -21,6 +22,9 @@ _LOG_INTERVAL_S = 30
 
 
 def show(shown: RenderableType) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file gets UTF-8 in any locale, as a job file must be.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     # In a pipe nothing is wrapped or cut to fit.
     console = Console(
         highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 10_000

@@ -5,16 +5,20 @@ from typing import Any
 
 from slicebeam import _files
 from slicebeam._batch import refuse
-from slicebeam._text import byte_size, listed, plural
+from slicebeam._columns import Output, ValueType
+from slicebeam._text import byte_size, listed, plural, quote
 from slicebeam.checkpoint._catalog import listed_tensors
 from slicebeam.checkpoint._open import is_checkpoint_file, open_checkpoint
 from slicebeam.checkpoint._v1 import V1Checkpoint
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._terminal import facts, grid, stacked
 from slicebeam.pipeline._values import shown_value, to_json
+from slicebeam.query._detect import detect_format
+from slicebeam.query._format import Request, Unusable
 from slicebeam.query._listing import list_inputs
-from slicebeam.query._open import open_source
-from slicebeam.query._source import Span
+from slicebeam.query._open import open_format, open_source
+from slicebeam.query._source import Source, Span
+from slicebeam.query._tabular import TabularSource
 
 _FIRST_VALUES = 5
 _SHOWN_SLICES = 3
@@ -35,6 +39,8 @@ def run(arguments: Namespace) -> Report:
         "torn tail": f"{byte_size(torn)}, which the next append or merge drops"
         if (torn := data.get("torn_bytes"))
         else None,
+        "unusable": "\n".join(f"{quote(name)} {why}" for name, why in data.get("unusable", {}).items())
+        or None,
     }
     lines = [
         [
@@ -89,7 +95,16 @@ def _checkpoint(path: str) -> dict[str, Any]:
 def _query_input(path: str) -> dict[str, Any]:
     """The tensors that exporting the file would give."""
     files = list_inputs(path)
-    source = open_source(files, None, aligned=False)
+    format = detect_format(files)
+    unusable: dict[str, str] = {}
+    source: Source
+    if format == "results":
+        source = open_source(files, None, aligned=False, format=format)
+    else:
+        reader, columns = open_format(format, Request(files, None, thorough=True))
+        unusable = {name: kind.reason for name, kind in columns.items() if isinstance(kind, Unusable)}
+        usable = [Output(name, name, kind) for name, kind in columns.items() if isinstance(kind, ValueType)]
+        source = TabularSource(reader, tuple(usable))
     tensors: dict[str, Any] = {
         output.name: {
             "dtype": output.type.name,
@@ -100,9 +115,9 @@ def _query_input(path: str) -> dict[str, Any]:
         }
         for output in source.outputs
     }
-    for batch in source.read((Span(files[0]),), refuse):
+    for batch in source.read((Span(files[0]),), refuse) if tensors else ():
         for name, column in batch.columns.items():
             tensors[name]["shape"][0] += len(column)
             first = tensors[name]["first_values"]
             first += column[: _FIRST_VALUES - len(first)].to_pylist()
-    return {"path": path, "kind": "results", "tensors": tensors}
+    return {"path": path, "kind": format, "tensors": tensors, "unusable": unusable}

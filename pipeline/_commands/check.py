@@ -1,0 +1,86 @@
+"""`slicebeam check`."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import RenderableType
+
+from slicebeam._text import byte_size, plural, printable
+from slicebeam.pipeline import _progress
+from slicebeam.pipeline._commands import Report
+from slicebeam.pipeline._job_file import load_job
+from slicebeam.pipeline._terminal import facts, grid, progress, shown_json, shown_key, stacked
+
+# From none of a stretch's keys to all of them.
+_SHADES = " .:+*##@@"
+_SHOWN_CHARACTERS = 40
+
+
+def run(arguments: Namespace) -> Report:
+    job = load_job(arguments.job, dict(arguments.set))
+    with progress() as watcher:
+        # After the job is read, so that a mistake in it is reported without waiting for Beam.
+        from slicebeam.pipeline._dry_run import dry_run
+        from slicebeam.pipeline._preview import preview
+
+        with dry_run(job, watcher, create_table=arguments.create_table, as_of=arguments.as_of) as (
+            plan,
+            done,
+        ):
+            data = preview(plan, done)
+    for warning in data["warnings"]:
+        _progress.warn(warning)
+    entries = [part for number, entry in enumerate(data["rows"]) for part in _entry(number, entry)]
+    return Report(data, stacked(*_overview(data), *entries))
+
+
+def _overview(data: dict[str, Any]) -> Iterator[RenderableType]:
+    counts = {"row": data["rows_rejected"], "record": data["records_rejected"]}
+    rejected = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+    yield facts(
+        f"Checked {plural(data['rows_read'], 'row')}, and wrote nothing.",
+        {
+            "rejected": f"{rejected}, first {data['first_rejected']}" if rejected else "none",
+            "checkpoint": byte_size(sum(tensor["bytes"] for tensor in data["tensors"].values())),
+            "table": data["table"],
+        },
+    )
+    lines = [
+        [name, tensor["type"], str(tensor["shape"]), f"{tensor['nulls']:,}", byte_size(tensor["bytes"])]
+        for name, tensor in data["tensors"].items()
+    ]
+    yield grid(["Tensor", "Type", "Shape", "Nulls", "Size"], lines)
+
+
+def _entry(number: int, entry: dict[str, Any]) -> Iterator[RenderableType]:
+    winner = "the last row wins" if entry["duplicates_policy"] == "last" else "any one row may win"
+    yield facts(
+        f"rows.{number} would {'delete' if entry['delete'] else 'write'} {plural(entry['rows'], 'row')} "
+        f"under {printable(entry['key'])}",
+        {
+            "duplicates": f"{plural(entry['duplicates'], 'more row')}; {winner}"
+            if entry["duplicates"]
+            else "none",
+            "keys and values": byte_size(entry["bytes"]),
+            "longest key": byte_size(entry["longest_key_bytes"]),
+            "largest row": byte_size(entry["largest_row_bytes"]),
+        },
+    )
+    if samples := entry["samples"]:
+        keys = ["key", *(shown_key(one["key"]) for one in samples)]
+        cells = [
+            [name, *(_cut(shown_json(one["cells"][name])) for one in samples)] for name in samples[0]["cells"]
+        ]
+        yield grid(["Samples", *[""] * len(samples)], [keys, *cells])
+    if spread := entry["spread"]:
+        bars = [
+            "|" + "".join(_SHADES[round(share * (len(_SHADES) - 1))] for share in shares) + "|"
+            for shares in spread["shares"]
+        ]
+        labels = [_cut(shown_key(key)) for key in spread["first_keys"]]
+        yield grid(["Keys from", "Writes, first to last"], list(zip(labels, bars, strict=True)))
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."

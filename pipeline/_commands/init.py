@@ -1,0 +1,132 @@
+"""`slicebeam init`."""
+
+import os
+import re
+import sys
+import textwrap
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+from rich.text import Text
+
+from slicebeam import _files
+from slicebeam._columns import Output
+from slicebeam._text import plural, printable, quote, suggest
+from slicebeam.bigtable._keys import KeyTemplate
+from slicebeam.errors import JobError
+from slicebeam.pipeline import _progress
+from slicebeam.pipeline._commands import Report
+from slicebeam.pipeline._draft import PLACE_FIELDS, Draft, draft_job, draft_warnings
+from slicebeam.pipeline._job_file import choices_at
+from slicebeam.pipeline._terminal import progress
+from slicebeam.query._detect import detect_format
+from slicebeam.query._listing import can_be_files, list_inputs
+
+_SCHEMA = Path(__file__).resolve().parents[2] / "docs" / "job.schema.json"
+_PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off|y|n)$)[A-Za-z_/][\w./=-]*", re.ASCII)
+
+
+def run(arguments: Namespace) -> Report:
+    if arguments.format not in (None, *(formats := choices_at(("queries", 0, "format")))):
+        raise JobError(f"there is no format {quote(arguments.format)}.\n{suggest(arguments.format, formats)}")
+    key = None if arguments.key is None else KeyTemplate(arguments.key)
+    # Absolute, so that the job runs wherever it is saved.
+    source = _files.resolve(arguments.source, os.getcwd())
+    if re.search("[\ud800-\udfff]", source):
+        raise JobError(f"{source}: a job file cannot hold a path that is not UTF-8.\nRename it.")
+    files = list_inputs(source) if arguments.source and can_be_files(source) else []
+    if not files:
+        raise JobError(f"no file matches {source}.\nGive a file, a folder, or a glob in quotes.")
+    format = arguments.format or detect_format(files)
+    with progress() as watcher, _files.explained():
+        draft = draft_job(files, format, key, watcher)
+    warnings = draft_warnings(draft)
+    for warning in warnings:
+        _progress.warn(printable(warning))
+    lines = [
+        f"# yaml-language-server: $schema={_SCHEMA.as_uri() if _SCHEMA.exists() else _SCHEMA.name}",
+        f"# {plural(draft.rows, 'row')} in {plural(len(files), 'file')}. "
+        "Next: slicebeam check JOB, then slicebeam export JOB.",
+        *(line for warning in warnings for line in _comment(f"Warning: {warning}")),
+        *_query(draft, source, format),
+        *_destination(draft, source),
+        *_rows(draft, proposed=key is None),
+    ]
+    data = {
+        "job": "\n".join(lines) + "\n",
+        "format": format,
+        "rows": draft.rows,
+        "key": draft.key.text,
+        "left_out": draft.left_out,
+        "warnings": warnings,
+    }
+    return Report(data, Text("\n".join(lines)))
+
+
+def _query(draft: Draft, source: str, format: str) -> Iterator[str]:
+    yield "queries:"
+    yield f"  - source: {_scalar(source)}"
+    yield f"    format: {format}"
+    yield "    outputs:  # Each becomes a tensor. Remove those that you do not need."
+    for output in draft.outputs:
+        yield f"      {_scalar(output.name)}: {_output(output)}"
+    for column, reason in draft.left_out.items():
+        yield f"      # Left out: {quote(column)} {printable(reason)}."
+
+
+def _output(output: Output) -> str:
+    column = f"column: {_scalar(output.column)}, " if output.column != output.name else ""
+    width = f", width: {output.type.width}" if output.type.width else ""
+    return f"{{{column}type: {output.type.name}{width}}}" if column or width else output.type.name
+
+
+def _destination(draft: Draft, source: str) -> Iterator[str]:
+    stem = source.rstrip("/").rpartition("/")[2].partition(".")[0]
+    name = "-".join(re.findall(r"[A-Za-z0-9_]+", stem))[:50] or "data"
+    # An earlier export may be the source.
+    folder = "exported" if "out" in source.split("/") else "out"
+    yield f"output: {folder}/{name}  # A relative path starts at this file's folder."
+    yield "# Rows go to table.sqlite in the output folder. For Bigtable:"
+    yield f"# table: bigtable://my-project/my-instance/{name}"
+    if draft.rejects.count:
+        yield f"max_rejected: {draft.rejects.count}"
+
+
+def _rows(draft: Draft, proposed: bool) -> Iterator[str]:
+    fitting = [one.name for one in draft.outputs if not (one.type.is_text and one.type.width)]
+    if not fitting:
+        yield "# There are no rows, only a checkpoint: a cell cannot hold a list of strings."
+        return
+    yield "rows:"
+    if proposed and draft.key.fields == PLACE_FIELDS:
+        yield "  # No small set of columns is unique, so the key is the file's name and the row's place in it."
+    elif not draft.repeated_keys and not draft.bad_keys.count:
+        yield "  # This key is unique and never null in these files. Later files must keep it so."
+    yield f"  - key: {_scalar(draft.key.text)}"
+    yield "    family: f"
+    unused = [name for name in fitting if name not in draft.key.fields]
+    if not unused or len(fitting) < len(draft.outputs):
+        reason = "A cell cannot hold a list of strings" if unused else "A row needs a cell besides its key"
+        yield f"    cells:  # {reason}."
+        yield from (f"      {_scalar(name)}: {_scalar(name)}" for name in unused or fitting)
+    if draft.repeated_keys:
+        yield "    # duplicates: last"
+    if draft.hot_spot:
+        yield from _comment(
+            f"Writes would hit one tablet at a time: {draft.hot_spot}. A salt spreads them:", "    "
+        )
+        yield "    # salt: 16"
+
+
+def _comment(text: str, indent: str = "") -> list[str]:
+    return [f"{indent}# {line}" for line in textwrap.wrap(printable(text), 100, break_long_words=False)]
+
+
+def _scalar(text: str) -> str:
+    if _PLAIN.fullmatch(text):
+        return text
+    return yaml.safe_dump(
+        text, default_style='"', allow_unicode=text.isprintable(), width=sys.maxsize
+    ).removesuffix("\n")

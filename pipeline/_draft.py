@@ -1,0 +1,146 @@
+"""A first job for some files: their outputs, and a row key that is tried on every row."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from slicebeam._batch import Batch, Reject
+from slicebeam._columns import FILE_COLUMN, ROW_COLUMN, Output, ValueType
+from slicebeam._text import plural, quote
+from slicebeam.bigtable._keys import KeyTemplate
+from slicebeam.bigtable._layout import RowLayout
+from slicebeam.checkpoint._chunks import VALID_SUFFIX
+from slicebeam.errors import DataError
+from slicebeam.pipeline import _hot_keys
+from slicebeam.pipeline._key_search import SEPARATOR, KeySearch
+from slicebeam.pipeline._progress import Watcher
+from slicebeam.pipeline._row_hashes import RowHashes
+from slicebeam.pipeline._stored_columns import read_all, stored_columns
+from slicebeam.query._format import Columns, Unusable
+from slicebeam.query._implicit import IMPLICIT_TYPES
+from slicebeam.query._open import open_source
+from slicebeam.query._source import Declared, InputFile
+
+PLACE_FIELDS = (FILE_COLUMN, ROW_COLUMN)
+# YAML allows a key 1,024 characters, escapes included.
+_NAME_LENGTH = 100
+
+
+@dataclass
+class Tally:
+    """How many rows have some fault, and the first of them."""
+
+    count: int = 0
+    first: Reject | None = None
+
+    def add(self, reject: Reject) -> None:
+        self.count, self.first = self.count + 1, self.first or reject
+
+
+@dataclass
+class Draft:
+    outputs: list[Output]
+    # By column: the reason, which continues a sentence about it.
+    left_out: dict[str, str]
+    key: KeyTemplate = field(init=False)
+    rows: int = 0
+    rejects: Tally = field(default_factory=Tally)
+    # Only a key that the user gave can have these two.
+    bad_keys: Tally = field(default_factory=Tally)
+    repeated_keys: int = 0
+    hot_spot: str | None = None
+
+
+def draft_job(files: Sequence[InputFile], format: str, key: KeyTemplate | None, watcher: Watcher) -> Draft:
+    watcher.start("Reading", None)
+    draft = Draft(*_choose_outputs(stored_columns(files, format)))
+    if not draft.outputs:
+        reasons = [f"column {quote(name)} {reason}" for name, reason in draft.left_out.items()]
+        raise DataError(
+            f"{files[0].path}: read as {format}, there is nothing to export"
+            f"{': ' + reasons[0] if reasons else ''}.\nGive files that hold rows, or name their --format."
+        )
+    types = {output.name: output.type for output in draft.outputs}
+    if key:
+        key.check(types | {name: ValueType(kind) for name, kind in IMPLICIT_TYPES.items()})
+    declared = [Declared(one.name, one.column, one.type.name, one.type.width) for one in draft.outputs]
+    source = open_source(files, declared, aligned=True, implicit=PLACE_FIELDS, format=format)
+    head: Mapping[str, pa.Array] = {}
+
+    def batches() -> Iterator[Batch]:
+        nonlocal head
+        for batch in read_all(source, files, draft.rejects.add):
+            head, draft.rows = head or batch.columns, draft.rows + batch.rows
+            watcher.advance(batch.rows)
+            yield batch
+
+    with tempfile.TemporaryDirectory(prefix="slicebeam-") as folder:
+        if key:
+            _try_key(draft, key, batches(), RowHashes(folder))
+        draft.key = key or _propose_key(types, batches(), RowHashes(folder))
+    if draft.rejects.first and not draft.rows:
+        raise draft.rejects.first.error()
+    if head:
+        keys = draft.key.render(head).drop_null()[: _hot_keys.SAMPLED_KEYS].to_pylist()
+        draft.hot_spot = _hot_keys.hot_spot(draft.key, keys, head[draft.key.fields[0]])
+    return draft
+
+
+def draft_warnings(draft: Draft) -> list[str]:
+    warnings = []
+    if first := draft.rejects.first:
+        warnings.append(
+            f"The job sets aside {plural(draft.rejects.count, 'unreadable record')} with max_rejected. "
+            f"The first is {first.place}: {first.reason}."
+        )
+    if first := draft.bad_keys.first:
+        warnings.append(
+            f"The key {quote(draft.key.text)} is unusable in {plural(draft.bad_keys.count, 'row')}. "
+            f"The first is {first.place}: {first.reason}. Change the key, or raise max_rejected."
+        )
+    if draft.repeated_keys:
+        warnings.append(
+            f"The key {quote(draft.key.text)} is not unique: an earlier row has the key of "
+            f'{plural(draft.repeated_keys, "row")}. Add an output to it, or set "duplicates: last".'
+        )
+    return warnings
+
+
+def _choose_outputs(columns: Columns) -> tuple[list[Output], dict[str, str]]:
+    outputs, left_out = [], {}
+    taken = {*columns, *PLACE_FIELDS}
+    for column, kind in columns.items():
+        if isinstance(kind, Unusable):
+            left_out[column] = kind.reason
+        elif not column or "\0" in column or column in PLACE_FIELDS:
+            left_out[column] = "has a name that a job cannot refer to"
+        else:
+            name = re.sub(r"[{}:]", "_", column)[:_NAME_LENGTH]
+            if name.endswith(VALID_SUFFIX):
+                name = "_".join(name.rsplit("/", 1))
+            stem, number = name, 1
+            while name != column and name in taken:
+                name = f"{stem}_{(number := number + 1)}"
+            taken.add(name)
+            outputs.append(Output(name, column, kind))
+    return outputs, left_out
+
+
+def _propose_key(types: Mapping[str, ValueType], batches: Iterator[Batch], hashes: RowHashes) -> KeyTemplate:
+    search = KeySearch(types, hashes)
+    for batch in batches:
+        search.add(batch.columns)
+    return KeyTemplate(SEPARATOR.join(f"{{{name}}}" for name in search.fields() or PLACE_FIELDS))
+
+
+def _try_key(draft: Draft, key: KeyTemplate, batches: Iterator[Batch], hashes: RowHashes) -> None:
+    layout = RowLayout(key, (), "binary")
+    for batch in batches:
+        faults = layout.faults(batch.columns, layout.keys(batch.columns))
+        for fault in faults:
+            draft.bad_keys.add(Reject(batch.place(fault.index), fault.reason, fault.remedy))
+        hashes.append(0, layout.keys(batch.without([fault.index for fault in faults]).columns))
+    draft.repeated_keys = sum(map(len, hashes.repeats([0])))

@@ -1,0 +1,112 @@
+"""What a dry run would export, as JSON."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from slicebeam import _binary, _columns
+from slicebeam._columns import ValueType
+from slicebeam.bigtable._table import Mutations
+from slicebeam.checkpoint._chunks import VALID_SUFFIX, Chunk, read_chunk, tensor_shape
+from slicebeam.pipeline import _hot_keys
+from slicebeam.pipeline._load import Load, Part
+from slicebeam.pipeline._run import Plan, Run
+from slicebeam.pipeline._stored import decoded
+from slicebeam.pipeline._values import to_json
+
+_SAMPLE_ROWS = 3
+
+
+def preview(plan: Plan, run: Run) -> dict[str, Any]:
+    rejects = [file.rejects for file in run.shard_files]
+    first = next((one.first for one in rejects if one.first), None)
+    entries = [
+        _entry(plan.load, [part for part in run.parts if part.entry == entry], entry)
+        | {"duplicates_policy": rows.duplicates}
+        for entry, rows in enumerate(plan.rows)
+    ]
+    warnings = [
+        f"rows.{number}: {entry['hot_spot']}, so writes would hit one tablet at a time. "
+        'Add "salt: 16" there, or start the key with an output whose values are scattered.'
+        for number, entry in enumerate(entries)
+        if entry["hot_spot"]
+    ]
+    data = {
+        "status": "checked",
+        "table": plan.table,
+        "timestamp_ms": plan.timestamp_ms,
+        "rows_read": sum(file.rows + file.rejects.rows for file in run.shard_files),
+        "rows_rejected": sum(one.rows for one in rejects),
+        "records_rejected": sum(one.records for one in rejects),
+        "first_rejected": first and f"{first.place}: {first.reason}",
+        "tensors": {name: _tensor(name, kind, run.chunks()) for name, kind in plan.types.items()},
+        "rows": entries,
+        "warnings": [*run.warnings, *warnings],
+    }
+    return to_json(data)
+
+
+def _tensor(name: str, kind: ValueType, chunks: Sequence[Chunk]) -> dict[str, Any]:
+    pieces, valid = [chunk.pieces[name] for chunk in chunks if name in chunk.pieces], name + VALID_SUFFIX
+    return {
+        "type": kind.name,
+        "shape": tensor_shape(kind, sum(piece.rows for piece in pieces)),
+        "nulls": sum(
+            read_chunk(chunk, {valid: ValueType("bool")})[valid].false_count
+            for chunk in chunks
+            if valid in chunk.pieces
+        ),
+        "bytes": sum(piece.size for piece in pieces),
+    }
+
+
+def _entry(load: Load, parts: Sequence[Part], entry: int) -> dict[str, Any]:
+    layout, rows = load.layouts[entry], sum(part.rows for part in parts)
+    # At random, since keys may repeat a pattern at any fixed stride.
+    drawn = np.sort(np.random.default_rng(0).choice(rows, min(rows, _hot_keys.SAMPLED_KEYS), replace=False))
+    shown = np.unique(np.linspace(0, rows - 1, min(rows, _SAMPLE_ROWS)).astype(int))
+    keys: list[bytes] = []
+    samples: list[dict[str, Any]] = []
+    start = total = longest_key = largest_row = 0
+    for part in (part for part in parts if part.rows):
+        mutations = load.mutations(part)
+        sizes = _binary.sizes(mutations.keys)
+        longest_key = max(longest_key, int(sizes.max()))
+        for _, _, values in mutations.cells:
+            sizes += _binary.sizes(values) * _columns.validity(values)
+        total, largest_row = total + int(sizes.sum()), max(largest_row, int(sizes.max()))
+        own_drawn, own_shown = (
+            all_[(all_ >= start) & (all_ < start + part.rows)] - start for all_ in (drawn, shown)
+        )
+        keys += mutations.keys.take(_columns.from_numpy(own_drawn)).to_pylist()
+        samples += _samples(load, entry, mutations, own_shown.tolist())
+        start += part.rows
+    hot_spot = None
+    if keys:
+        field = layout.key.fields[0]
+        hot_spot = _hot_keys.hot_spot(
+            layout.key, keys, read_chunk(parts[0].chunk, {field: load.types[field]})[field]
+        )
+    spread = _hot_keys.spread(keys)
+    return layout.describe(load.types) | {
+        "rows": rows,
+        "duplicates": sum(part.superseded for part in parts),
+        "bytes": total,
+        "longest_key_bytes": longest_key,
+        "largest_row_bytes": largest_row,
+        "samples": samples,
+        "spread": spread and vars(spread),
+        "hot_spot": hot_spot,
+    }
+
+
+def _samples(load: Load, entry: int, mutations: Mutations, rows: Sequence[int]) -> Iterator[dict[str, Any]]:
+    layout = load.layouts[entry]
+    times = np.broadcast_to(mutations.timestamps_ms, len(mutations.keys))
+    for row in rows:
+        cells = {}
+        for cell, (_, _, values) in zip(layout.cells, mutations.cells, strict=True):
+            raw = values[row].as_py()
+            cells[str(cell)] = None if raw is None else decoded(raw, load.types[cell.output], layout.encoding)
+        yield {"key": mutations.keys[row].as_py(), "timestamp_ms": int(times[row]), "cells": cells}
