@@ -3,7 +3,7 @@
 import gzip
 import io
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +16,11 @@ from slicebeam.checkpoint._catalog import read_catalog
 from slicebeam.checkpoint._merge import _write_merged
 from slicebeam.checkpoint._v1 import V1Checkpoint
 from slicebeam.protos.example_query_result_pb2 import ExampleQueryResult
-from slicebeam.query import _tfrecord
-from slicebeam.query._decoder import ResultDecoder, values_field
+from slicebeam.query import _decoder, _fcv1, _lookalikes, _tfrecord
+from slicebeam.query._decoder import BadRecord, ResultDecoder, values_field
 from slicebeam.query._source import InputFile, Span
+from slicebeam.query._tensors import TensorFormat
+from tests.support.reports import report
 
 COLUMNS = {
     "int32": pa.array([1, -1], pa.int32()),
@@ -136,9 +138,39 @@ def parse_packed(data: bytes) -> None:
     assert strings == [bytes(content) for _, _, content in _wire.read_fields(data)]
 
 
+def fcv1_seeds(_: Path) -> list[bytes]:
+    strings = np.array([b"", b"x" * 200], object)
+    return [
+        report(id=np.array(b"c", object), s=strings, m=np.ones((2, 2), np.float32)),
+        report(n=np.uint64(7), d=np.float64(1), i=np.zeros((0, 3), np.int32)),
+    ]
+
+
+def parse_fcv1(data: bytes) -> None:
+    """Whatever is accepted must be sound columns of one length."""
+    with suppress(DataError):
+        file = _fcv1.Report(data, "input")
+        outputs = [Output(name, name, ValueType("bytes")) for name in file.tensors]
+        span = Span(InputFile("input", "input", len(data), 0))
+        for block in TensorFormat(lambda _: nullcontext(file)).read(span, outputs, lambda _: None):
+            for column in block.columns.values():
+                column.validate(full=True)
+                assert len(column) == len(block.numbers)
+
+
+def parse_lookalikes(data: bytes) -> None:
+    """What protobuf's own writer makes of a result is never taken for a tf.Example."""
+    _lookalikes.readings(data, {})
+    with suppress(BadRecord):
+        written = _decoder.parse_result(data).SerializeToString()
+        assert _lookalikes.readings(written, {}) != {_lookalikes.EXAMPLE}
+
+
 TARGETS: dict[str, tuple[Callable[[Path], list[bytes]], Callable[[bytes], None]]] = {
     "checkpoint": (checkpoint_seeds, parse_checkpoint),
     "tfrecord": (tfrecord_seeds, parse_tfrecord),
     "result": (result_seeds, parse_result),
     "packed": (packed_seeds, parse_packed),
+    "fcv1": (fcv1_seeds, parse_fcv1),
+    "lookalikes": (result_seeds, parse_lookalikes),
 }

@@ -20,11 +20,13 @@ from slicebeam.checkpoint._v1 import V1Checkpoint
 from slicebeam.checkpoint._v2 import INDEX_SUFFIX, V2Checkpoint
 from slicebeam.errors import DataError, JobError
 
+POINTER_NAME = "checkpoint"
 V2_PART = re.compile(r"\.index$|\.data-\d{5}-of-\d{5}$")
 _V1_SHARDS = re.compile(r"-\?{5}-of-(\d{5})$")
 # The empty key, the size of its value, and that value's first field.
 _V1_HEAD = re.compile(rb"\0\0[\x80-\xff]*[\x01-\x7f]\n[\x80-\xff]*[\x01-\x7f][\n\x12]")
 _POINTER = re.compile(r'^\s*model_checkpoint_path\s*:\s*"(.*)"', re.MULTILINE)
+_POINTER_HEAD_BYTES = 16 << 10
 
 
 def read(path: _files.StrPath | bytes) -> dict[str, NDArray[Any]]:
@@ -63,20 +65,34 @@ def is_checkpoint_file(path: str) -> bool:
     return MAGIC in (tail[:8], tail[8:]) or _V1_HEAD.match(head) is not None
 
 
+def is_pointer(path: str) -> bool:
+    """Whether this file names its folder's latest checkpoint. A checkpoint itself may have the same name."""
+    if path.rpartition("/")[2] != POINTER_NAME:
+        return False
+    with _files.explained(path), _files.open_read(path) as stream:
+        head = stream.read(_POINTER_HEAD_BYTES)
+    return b"\0" not in head and _POINTER.search(head.decode(errors="replace")) is not None
+
+
+def pointed_at(pointer: bytes, folder: str) -> str:
+    named = _POINTER.search(pointer.decode(errors="replace"))
+    try:
+        name = os.fsdecode(text_encoding.CUnescape(named[1])) if named else ""
+    except ValueError:
+        name = ""
+    if not name or "\0" in name:
+        raise DataError(
+            f"{_files.join(folder, POINTER_NAME)}: this names no checkpoint.\nGive the checkpoint's own path."
+        )
+    return _files.resolve(name, folder)
+
+
 def _locate(path: str) -> str:
     """A folder's checkpoint is the one that its pointer names, or else its only one."""
     if _files.stat(path) or _files.stat(path + INDEX_SUFFIX) or _V1_SHARDS.search(path):
         return path
-    pointer_path = _files.join(path, "checkpoint")
-    if (pointer := _files.read_if_present(pointer_path)) is not None:
-        named = _POINTER.search(pointer.decode(errors="replace"))
-        try:
-            name = os.fsdecode(text_encoding.CUnescape(named[1])) if named else ""
-        except ValueError:
-            name = ""
-        if not name or "\0" in name:
-            raise DataError(f"{pointer_path}: this names no checkpoint.\nGive the checkpoint's own path.")
-        return _files.resolve(name, path)
+    if (pointer := _files.read_if_present(_files.join(path, POINTER_NAME))) is not None:
+        return pointed_at(pointer, path)
     files = [file.path for file in _files.list_tree(path, depth=2)]
     found = [one for one in files if fnmatchcase(one, "*/variables/variables.index")] or [
         one

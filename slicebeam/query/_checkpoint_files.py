@@ -1,0 +1,69 @@
+"""Which of a source's files are checkpoints of their own, and which only belong to one."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from slicebeam import _files
+from slicebeam._files import FileInfo
+from slicebeam.checkpoint._open import POINTER_NAME, V2_PART, is_pointer, pointed_at
+from slicebeam.checkpoint._v2 import INDEX_SUFFIX
+from slicebeam.errors import DataError
+from slicebeam.query._source import InputFile
+
+_SAVED_MODEL, _SAVED_VARIABLES = "saved_model.pb", "variables/variables.index"
+_GRAPH_SUFFIX = ".meta"
+
+
+def as_inputs(uri: str, files: list[InputFile]) -> list[InputFile]:
+    """From the files that `uri` matches. Where none is named like a checkpoint's, nothing more is read."""
+    if not files:
+        return _one_checkpoint(uri, uri[: uri.rfind("/") + 1], is_prefix=True)
+    pointers = {file.path for file in files if file.name.endswith(POINTER_NAME) and is_pointer(file.path)}
+    # A glob is not the folder, and so takes every checkpoint that it matches.
+    for pointer in pointers & {uri, _files.join(uri, POINTER_NAME)}:
+        folder = pointer.removesuffix(POINTER_NAME)
+        latest = pointed_at(_files.read_bytes(pointer), folder or "./")
+        if found := _one_checkpoint(latest, folder, is_prefix=False):
+            return found
+        raise DataError(
+            f"{pointer}: this points to {latest}, which is not there.\nGive the checkpoint's own path."
+        )
+    if {_SAVED_MODEL, _SAVED_VARIABLES} <= {file.name for file in files}:
+        files = [file for file in files if file.name == _SAVED_VARIABLES]
+    return _joined([file for file in files if file.path not in pointers] if pointers else files)
+
+
+def _one_checkpoint(path: str, folder: str, is_prefix: bool) -> list[InputFile]:
+    file = (None if is_prefix else _files.stat(path)) or _files.stat(path + INDEX_SUFFIX)
+    if file is None:
+        return []
+    is_below = folder and file.path.startswith(folder)
+    name = file.path.removeprefix(folder) if is_below else file.path.rpartition("/")[2]
+    return _joined([InputFile(file.path, name, file.size, file.modified_ns)])
+
+
+def _joined(files: list[InputFile]) -> list[InputFile]:
+    """Each V2 checkpoint as its index, with the size and time of its data files too."""
+    named = {file.path: file for file in files if V2_PART.search(file.name)}
+    if not named:
+        return files
+    parts = _parts_by_prefix({path[: path.rfind("/") + 1] for path in named})
+    inputs = {file.path: file for file in files}
+    for path, file in named.items():
+        prefix = V2_PART.sub("", path)
+        own, index = parts.get(prefix, []), prefix + INDEX_SUFFIX
+        if index in (part.path for part in own):
+            del inputs[path]
+            inputs.pop(prefix + _GRAPH_SUFFIX, None)
+            size, modified_ns = sum(part.size for part in own), max(part.modified_ns for part in own)
+            inputs[index] = InputFile(index, V2_PART.sub(INDEX_SUFFIX, file.name), size, modified_ns)
+    return sorted(inputs.values(), key=lambda file: file.path)
+
+
+def _parts_by_prefix(folders: Iterable[str]) -> dict[str, list[FileInfo]]:
+    parts: dict[str, list[FileInfo]] = {}
+    for folder in folders:
+        for file in _files.list_tree(folder or "./", depth=1):
+            if V2_PART.search(path := folder + file.path.rpartition("/")[2]):
+                parts.setdefault(V2_PART.sub("", path), []).append(replace(file, path=path))
+    return parts
