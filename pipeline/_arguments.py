@@ -56,6 +56,14 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         "--key", metavar="TEMPLATE", help="the row key, as in 'trip#{id}'; default: a unique one"
     )
     init.add_argument("--format", metavar="FORMAT", help="as in a job; default: told from the content")
+    init.add_argument(
+        "--csv",
+        action="append",
+        default=[],
+        type=_assignment,
+        metavar="KEY=VALUE",
+        help="settle an ambiguous CSV file, as in dates=day_first; may be repeated",
+    )
 
     check = command("check", "Read the job's data and show what an export would write. Writes nothing.")
     export = command("export", "Write the job's rows to a checkpoint and to its table.", runs_beam=True)

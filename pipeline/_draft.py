@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
@@ -54,9 +55,15 @@ class Draft:
     hot_spot: str | None = None
 
 
-def draft_job(files: Sequence[InputFile], format: str, key: KeyTemplate | None, watcher: Watcher) -> Draft:
+def draft_job(
+    files: Sequence[InputFile],
+    format: str,
+    options: Mapping[str, Any],
+    key: KeyTemplate | None,
+    watcher: Watcher,
+) -> Draft:
     watcher.start("Reading", None)
-    draft = Draft(*_choose_outputs(stored_columns(files, format)))
+    draft = Draft(*_choose_outputs(stored_columns(files, format, options)))
     if not draft.outputs:
         reasons = [f"column {quote(name)} {reason}" for name, reason in draft.left_out.items()]
         raise DataError(
@@ -67,7 +74,7 @@ def draft_job(files: Sequence[InputFile], format: str, key: KeyTemplate | None, 
     if key:
         key.check(types | {name: ValueType(kind) for name, kind in IMPLICIT_TYPES.items()})
     declared = [Declared(one.name, one.column, one.type.name, one.type.width) for one in draft.outputs]
-    source = open_source(files, declared, aligned=True, implicit=PLACE_FIELDS, format=format)
+    source = open_source(files, declared, aligned=True, implicit=PLACE_FIELDS, format=format, options=options)
     head: Mapping[str, pa.Array] = {}
 
     def batches() -> Iterator[Batch]:
@@ -93,7 +100,7 @@ def draft_warnings(draft: Draft) -> list[str]:
     warnings = []
     if first := draft.rejects.first:
         warnings.append(
-            f"The job sets aside {plural(draft.rejects.count, 'unreadable record')} with max_rejected. "
+            f"The job sets aside {plural(draft.rejects.count, 'bad record')} with max_rejected. "
             f"The first is {first.place}: {first.reason}."
         )
     if first := draft.bad_keys.first:

@@ -12,7 +12,7 @@ from slicebeam import _files
 from slicebeam._text import quote, suggest
 from slicebeam.errors import JobError
 from slicebeam.pipeline import _yaml
-from slicebeam.pipeline._job import Job, JobFile, Keys
+from slicebeam.pipeline._job import CsvKeys, Job, JobFile, Keys
 from slicebeam.pipeline._yaml import Location
 
 _MAX_JOB_BYTES = 16 << 20
@@ -55,6 +55,18 @@ def load_job(path: _files.StrPath, overrides: Mapping[str, object] | None = None
         raise file.error((), 'a job needs either "queries" or "plan".\nGive exactly one of them.')
     job._file = file
     return job
+
+
+def csv_options(given: Mapping[str, str]) -> dict[str, Any]:
+    """A query's `csv` keys, from the command line."""
+    place = ("queries", 0, "csv")
+    keys = {key: _parsed(value, (*place, key), key) for key, value in given.items()}
+    try:
+        return CsvKeys.model_validate(keys).model_dump(exclude_unset=True)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        key, first["loc"] = first["loc"][0], (*place, *first["loc"])
+        raise JobError(f"--csv {key}: {_explain(first)}") from None
 
 
 def _override(keys: dict[str, Any], dotted: str, value: object) -> Location:

@@ -82,5 +82,5 @@ def _hashes(values: pa.Array) -> Hashes:
 
 def _mixed(values: Hashes) -> Hashes:
     """Scrambles the bits, one to one."""
-    values = (values ^ (values >> 32)) * _ODD
-    return values ^ (values >> 29)
+    values = np.multiply(values ^ (values >> np.uint64(32)), _ODD)
+    return values ^ (values >> np.uint64(29))

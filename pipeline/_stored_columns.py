@@ -1,7 +1,8 @@
 """The columns of files that no job describes yet."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from slicebeam._batch import Batch, OnReject, rebatch
 from slicebeam._columns import ValueType
@@ -17,10 +18,10 @@ def read_all(source: Source, files: Sequence[InputFile], on_reject: OnReject) ->
         yield from rebatch(source.read(shard, on_reject))
 
 
-def stored_columns(files: Sequence[InputFile], format: str) -> Columns:
+def stored_columns(files: Sequence[InputFile], format: str, options: Mapping[str, Any]) -> Columns:
     """Each column's type, such that the usable ones make rows together. This may read all the input."""
     if format != "results":
-        return open_format(format, Request(files, None, thorough=True))[1]
+        return open_format(format, Request(files, None, thorough=True, options=options))[1]
     source = open_source(files, None, aligned=False, format=format)
     lengths: Counter[str] = Counter()
     for batch in read_all(source, files, lambda _: None):

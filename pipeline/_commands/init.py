@@ -7,6 +7,7 @@ import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import yaml
 from rich.text import Text
@@ -19,7 +20,7 @@ from slicebeam.errors import JobError
 from slicebeam.pipeline import _progress
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._draft import PLACE_FIELDS, Draft, draft_job, draft_warnings
-from slicebeam.pipeline._job_file import choices_at
+from slicebeam.pipeline._job_file import choices_at, csv_options
 from slicebeam.pipeline._terminal import progress
 from slicebeam.query._detect import detect_format
 from slicebeam.query._listing import can_be_files, list_inputs
@@ -39,9 +40,10 @@ def run(arguments: Namespace) -> Report:
     files = list_inputs(source) if arguments.source and can_be_files(source) else []
     if not files:
         raise JobError(f"no file matches {source}.\nGive a file, a folder, or a glob in quotes.")
-    format = arguments.format or detect_format(files)
+    options = csv_options(dict(arguments.csv))
+    format = arguments.format or ("csv" if options else detect_format(files))
     with progress() as watcher, _files.explained():
-        draft = draft_job(files, format, key, watcher)
+        draft = draft_job(files, format, options, key, watcher)
     warnings = draft_warnings(draft)
     for warning in warnings:
         _progress.warn(printable(warning))
@@ -50,7 +52,7 @@ def run(arguments: Namespace) -> Report:
         f"# {plural(draft.rows, 'row')} in {plural(len(files), 'file')}. "
         "Next: slicebeam check JOB, then slicebeam export JOB.",
         *(line for warning in warnings for line in _comment(f"Warning: {warning}")),
-        *_query(draft, source, format),
+        *_query(draft, source, format, options),
         *_destination(draft, source),
         *_rows(draft, proposed=key is None),
     ]
@@ -65,15 +67,17 @@ def run(arguments: Namespace) -> Report:
     return Report(data, Text("\n".join(lines)))
 
 
-def _query(draft: Draft, source: str, format: str) -> Iterator[str]:
+def _query(draft: Draft, source: str, format: str, options: dict[str, Any]) -> Iterator[str]:
     yield "queries:"
     yield f"  - source: {_scalar(source)}"
     yield f"    format: {format}"
+    if options:
+        yield f"    csv: {yaml.safe_dump(options, default_flow_style=True, width=sys.maxsize).strip()}"
     yield "    outputs:  # Each becomes a tensor. Remove those that you do not need."
     for output in draft.outputs:
         yield f"      {_scalar(output.name)}: {_output(output)}"
     for column, reason in draft.left_out.items():
-        yield f"      # Left out: {quote(column)} {printable(reason)}."
+        yield from _comment(f"Left out: {quote(column)} {reason}.".replace("\n", " "), "      ")
 
 
 def _output(output: Output) -> str:

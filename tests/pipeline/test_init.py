@@ -151,3 +151,13 @@ def test_a_checkpoints_tensors_of_another_length_are_left_out(tmp_path):
     draft = drafted(tmp_path / "c")
     assert list(draft["left_out"]) == ["bias"]
     assert checked(draft, tmp_path)["tensors"]["embedding"]["shape"] == [5, 2]
+
+
+def test_a_csv_key_settles_an_ambiguous_column_and_goes_into_the_job(tmp_path):
+    source = tmp_path / "a.csv"
+    source.write_text("id;day;note\n007;02/01/1970;NA\n")
+    assert list(drafted(source)["left_out"]) == ["day"]
+    draft = drafted(source, "--csv", "dates=day_first", "--csv", "nulls=[NA]", "--csv", "separator=;")
+    sample = checked(draft, tmp_path)["rows"][0]["samples"][0]
+    assert (sample["key"], sample["cells"]["f:day"]) == ("007", 86_400_000_000)
+    assert 'Did you mean "dates"' in slicebeam("init", source, "--csv", "date=x").stderr

@@ -88,7 +88,7 @@ def test_flights_tensors_equal_what_pyarrow_reads_from_the_csv(tmp_path):
         header, *lines = archive.read("flights.csv").splitlines(keepends=True)
     source = tmp_path / "flights.csv"
     source.write_bytes(header + b"".join(one for one in lines if ALL_FLIGHTS or one.startswith(b"2013,2,")))
-    table = pyarrow.csv.read_csv(source, convert_options=pyarrow.csv.ConvertOptions(strings_can_be_null=True))
+    table = pyarrow.csv.read_csv(source)
     tensors, _ = run_all_four(source, tmp_path, 336_776 if ALL_FLIGHTS else 24_951)
     assert "_row" not in tensors
     assert_tensors_equal(tensors, table)
