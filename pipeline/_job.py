@@ -92,6 +92,8 @@ class CsvKeys(Keys):
     """The columns of files with no header. With `header_line`, they replace the header."""
     skip_rows: Annotated[int, Field(ge=0, le=50)] = 0
     """Rows below the header that hold no data, such as units."""
+    total_row: Literal["skip", "keep"] | None = None
+    """What to do with a last row labelled Total. Default: reject it."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Default: told from each file's numbers."""
     dates: Literal["day_first", "month_first"] | None = None

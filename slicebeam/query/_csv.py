@@ -11,7 +11,7 @@ from slicebeam import _columns
 from slicebeam._batch import OnReject, Place, Reject
 from slicebeam._columns import Output, ValueType
 from slicebeam._text import plural, quote
-from slicebeam.errors import DataError
+from slicebeam.errors import DataError, JobError
 from slicebeam.query import _source
 from slicebeam.query._csv_column import Column, doubt
 from slicebeam.query._csv_header import canonical, read_layout
@@ -25,6 +25,7 @@ from slicebeam.query._source import InputFile, Span
 # A column gets the first that holds all its values, and is otherwise a string.
 _KINDS = ("int64", "uint64", "double", "bool", "time")
 _PROBED_ROWS = 64
+_TOTALS = 'Under "csv", set total_row: skip, or total_row: keep if it is data.'
 _RAGGED = "Give the row a cell for each column, and put quotes around a cell that holds the separator."
 
 
@@ -54,7 +55,19 @@ class CsvFormat(Format):
             types[output.column] = _shared_type(types.get(output.column), output.type.name)
         indexes = {name: index for name in types if (index := _only_index(table, name)) is not None}
         columns = {name: Column(table, index) for name, index in indexes.items()}
-        for rows in table.rows(sorted(set(indexes.values())), span.start, span.stop, span.first_record):
+        for output in outputs:
+            name = output.column
+            if output.type.name != "int64" and name in columns and columns[name].kind(types[name]) == "time":
+                raise JobError(
+                    f"{span.file.path}: the dates of column {quote(name)} are wanted as int64 and as "
+                    f"{output.type}.\nKeep one of these outputs, or read the other in a second query."
+                )
+        used = sorted(set(indexes.values()))
+        arrow_types = {indexes[name]: column.arrow_type(types[name]) for name, column in columns.items()}
+        numeric = {
+            index: arrow for index, arrow in arrow_types.items() if arrow and len(used) == len(indexes)
+        }
+        for rows in table.rows(used, span.start, span.stop, span.first_record, numeric):
             faults = {
                 number: (
                     f"the row has {plural(cells, 'cell')}, and the header has {len(table.layout.names):,}",
@@ -75,6 +88,9 @@ class CsvFormat(Format):
                 mask = _columns.from_numpy(keep)
                 values, numbers = {name: one.filter(mask) for name, one in values.items()}, numbers[keep]
             yield Block(values, numbers)
+            if rows.total_line and not self.options.total_row:
+                cause = f"on line {rows.total_line:,}, the last row seems to hold totals"
+                on_reject(Reject(Place(span.file.path, row=rows.stop), cause, _TOTALS))
 
 
 def _shared_type(one: str | None, other: str) -> str:
@@ -93,14 +109,15 @@ def _convert(
     rows: Rows, name: str, texts: pa.Array, column: Column, type_name: str
 ) -> tuple[pa.Array, dict[int, tuple[str, str]]]:
     """The values, and by row number the cause and remedy for each that is unfit."""
+    if texts.type != pa.large_string():
+        return texts, {}
     kind, subject = column.kind(type_name), f"column {quote(name)}"
     parsed = column.parse(texts, kind)
     if parsed.unclear.any():
         row = int(parsed.unclear.argmax())
         place = Place(rows.table.text.path, row=(number := int(rows.numbers[row])))
-        raise DataError(
-            f"{place}: on line {rows.line(number):,}, {subject} {doubt(texts[row].as_py(), kind)}."
-        )
+        cause, remedy = doubt(texts[row].as_py(), kind)
+        raise DataError(f'{place}: on line {rows.line(number):,}, {subject} {cause}.\nUnder "csv", {remedy}.')
     faults = {}
     for row in np.flatnonzero(parsed.unfit).tolist():
         cause, remedy = column.explain(texts[row].as_py(), kind, type_name)
@@ -120,26 +137,27 @@ class _Guess:
         self._has_text = False
         self._doubt: str | None = None
 
-    def see(self, texts: pa.Array, column: Column, path: str) -> None:
-        self._has_text |= texts.null_count < len(texts)
+    def see(self, texts: pa.Array, column: Column, has_ragged_rows: bool) -> None:
+        self._has_text |= has_ragged_rows or texts.null_count < len(texts)
         for kind in self.kinds:
             if not self._fits(texts[:_PROBED_ROWS], column, kind) or not self._fits(
-                texts, column, kind, path
+                texts, column, kind, learn=True
             ):
                 self.kinds = [other for other in self.kinds if other != kind]
             else:
                 return
         self.has_values = True
 
-    def _fits(self, texts: pa.Array, column: Column, kind: str, path: str | None = None) -> bool:
+    def _fits(self, texts: pa.Array, column: Column, kind: str, learn: bool = False) -> bool:
         parsed = column.parse(texts, kind, guessing=True)
         if (parsed.unfit & ~parsed.unclear).any():
             return False
-        if path and (parsed.unclear.any() or parsed.values.null_count < len(texts)):
+        if learn and (parsed.unclear.any() or parsed.values.null_count < len(texts)):
             self.has_values = True
             kinds = {kind}
             if parsed.unclear.any() and not self._doubt:
-                self._doubt = f"in {path} {doubt(texts[int(parsed.unclear.argmax())].as_py(), kind)}"
+                cause, remedy = doubt(texts[int(parsed.unclear.argmax())].as_py(), kind)
+                self._doubt = f'{cause}: to read it, {remedy} under "csv"'
             if kind in ("int64", "uint64"):
                 values = _columns.to_numpy(parsed.values)
                 least, most = int(values.min()), int(values.max())
@@ -200,7 +218,7 @@ def _scan(table: Table, indexes: dict[str, int], guesses: dict[str, _Guess]) -> 
     for rows in table.rows(sorted({indexes[name] for name in columns})):
         has_rows |= rows.stop > rows.first
         for name, column in columns.items():
-            guesses[name].see(rows.columns[indexes[name]], column, table.text.path)
+            guesses[name].see(rows.columns[indexes[name]], column, bool(rows.ragged))
         if has_rows and not any(guesses[name].kinds for name in columns):
             break
     return has_rows

@@ -4,11 +4,11 @@ What a cell means never depends on the piece that it is read with: where that ta
 1,234 or 01/02/2024, the file is asked from its start.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ _NULLS = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", 
 _TRUE, _FALSE = ("true", "yes"), ("false", "no")
 # These are bools only where a job says so.
 _SHORT_TRUE, _SHORT_FALSE = ("t", "y", "1", "on"), ("f", "n", "0", "off")
+_KINDS = {"int32": "int64", "float": "double", "bytes": "string"}
 _PHONE_NUMBER = r"\+\d{7,}"
 _UNFIT = 'Correct the value, or under "outputs" give the column a type that holds it or leave it out.'
 
@@ -52,7 +53,15 @@ class Column:
         """What to parse for an output of this type. `_cast` narrows it."""
         if type_name == "int64" and self._holds_times:
             return "time"
-        return {"int32": "int64", "float": "double", "bytes": "string"}.get(type_name, type_name)
+        return _KINDS.get(type_name, type_name)
+
+    def arrow_type(self, type_name: str) -> pa.DataType | None:
+        """The type in which Arrow may read the column's plain numbers."""
+        kind = _KINDS.get(type_name, type_name)
+        if kind == "double":
+            return pa.float64() if self._early_mark == "." else None
+        is_integer = kind in ("int64", "uint64") and _commonest(_time_votes(self._sample)) == "number"
+        return ARROW_TYPES[kind] if is_integer else None
 
     def parse(self, texts: pa.Array, kind: str, guessing: bool = False) -> Parsed:
         """`guessing` takes only spellings that leave no doubt about the kind."""
@@ -132,13 +141,15 @@ class Column:
     @cached_property
     def _decimal(self) -> str | None:
         """With nothing else to go by, 1.234 between commas is as a program writes it. "1,234" stays unclear."""
-        if self._mark or self._table.layout.separator != "," or self._neighbours(_decimal_votes):
-            return self._mark
+        mark = self._early_mark or self._ask(_decimal_votes)
+        if mark or self._table.layout.separator != "," or self._neighbours(_decimal_votes):
+            return mark
         return None if self._ask(lambda texts: {",": int(matches(texts, r".*\d,\d{3}\D?").sum())}) else "."
 
     @cached_property
-    def _mark(self) -> str | None:
-        if told := self._options.decimal or self._ask(_decimal_votes):
+    def _early_mark(self) -> str | None:
+        """What the job or the first rows tell."""
+        if told := self._options.decimal or _commonest(_decimal_votes(self._sample)):
             return told
         others = self._neighbours(_decimal_votes)
         # Between commas, a neighbour's "1,5" may be a list, which must not turn 1.234 into 1234.
@@ -157,36 +168,40 @@ class Column:
 
     def _ask(self, votes: Votes) -> str | None:
         """The commonest answer in the first part of the file that has any."""
-        for texts in self._from_start():
-            counts = +Counter(votes(pc.utf8_trim_whitespace(texts)))
-            if counts:
-                return counts.most_common(1)[0][0]
-        return None
+        later = (
+            pc.utf8_trim_whitespace(rows.columns[self._index]) for rows in self._table.rows([self._index])
+        )
+        return next(filter(None, (_commonest(votes(texts)) for texts in chain([self._sample], later))), None)
 
-    def _from_start(self) -> Iterator[pa.Array]:
-        yield text_column([row[self._index] for row in self._table.layout.sample])
-        for rows in self._table.rows([self._index]):
-            yield rows.columns[self._index]
+    @cached_property
+    def _sample(self) -> pa.Array:
+        return text_column([row[self._index].strip() for row in self._table.layout.sample])
 
     def _neighbours(self, votes: Votes) -> set[str]:
         """The answers in the first rows of every column."""
-        cells = text_column([cell.strip() for row in self._table.layout.sample for cell in row])
-        return {answer for answer, count in votes(cells).items() if count}
+        if votes not in self._table.answers:
+            cells = text_column({cell.strip() for row in self._table.layout.sample for cell in row})
+            self._table.answers[votes] = {answer for answer, count in votes(cells).items() if count}
+        return set(self._table.answers[votes])
 
 
-def doubt(text: str, kind: str) -> str:
-    """Continues a sentence about a column that holds this unclear cell."""
+def doubt(text: str, kind: str) -> tuple[str, str]:
+    """Why a cell is unclear, to continue a sentence about its column, and what settles it."""
     if kind == "time":
         ways, keys = "the day or the month may come first", "dates: day_first or dates: month_first"
     else:
         ways, keys = "the mark may start the decimals or group thousands", 'decimal: "." or decimal: ","'
-    return f'holds {quote(text)}, in which {ways}.\nUnder "csv", set {keys}'
+    return f"holds {quote(text)}, in which {ways}", f"set {keys}"
 
 
 def without_nulls(texts: pa.Array) -> pa.Array:
     """Trimmed, and null wherever a cell spells that."""
     trimmed = pc.utf8_trim_whitespace(texts)
     return only(trimmed, ~among(pc.ascii_lower(trimmed), _NULLS))
+
+
+def _commonest(votes: dict[str, int]) -> str | None:
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
 def _decimal_votes(texts: pa.Array) -> dict[str, int]:

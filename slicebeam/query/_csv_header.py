@@ -29,7 +29,7 @@ _NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[-+\d.,:/ TZeE]*")
 @dataclass(frozen=True)
 class Layout:
     separator: str = ","
-    # Canonical, in stored order. A file with no text has none.
+    # In stored order. A file with no text has none.
     names: Sequence[str] = ()
     unnamed: Collection[str] = ()
     # The offset of the first row.
@@ -44,13 +44,14 @@ class Layout:
     def find(self, name: str) -> list[int]:
         """The columns that a job means by this name."""
         similar = self._indexes.get(canonical(name), [])
-        return [index for index in similar if self.names[index] == name] or similar
+        exact = [index for index in similar if self.names[index] in (name, name.lower())]
+        return [index for index in exact if self.names[index] == name] or exact or similar
 
     @cached_property
     def _indexes(self) -> dict[str, list[int]]:
         indexes: dict[str, list[int]] = {}
         for index, name in enumerate(self.names):
-            indexes.setdefault(name.lower(), []).append(index)
+            indexes.setdefault(canonical(name), []).append(index)
         return indexes
 
 
@@ -74,7 +75,8 @@ class _Row:
 
 
 def canonical(name: str) -> str:
-    return _tidy(name).lower()
+    """The same for every spelling that a job may use for a column."""
+    return _tidy(name).lower().replace(" ", "_")
 
 
 def _tidy(name: str) -> str:
@@ -109,8 +111,8 @@ def read_layout(text: Text, options: Options, expected: Collection[str]) -> Layo
         raise DataError(
             f"{text.path}: there are more than {MAX_COLUMNS:,} columns.\nWrite the file with fewer."
         )
-    if any("\0" in cell for cell in cells):
-        raise DataError(f"{text.path}: the header holds zero bytes, so it is not text.\n{SET_ENCODING}")
+    if any("\0" in cell or "\ufffd" in cell for cell in cells):
+        raise DataError(f"{text.path}: the header holds bytes that are not text.\n{SET_ENCODING}")
     first = body[options.skip_rows - 1].stop if 0 < options.skip_rows <= len(body) else header.stop
     first, body = len(head) if options.skip_rows > len(body) else first, body[options.skip_rows :]
     names, written, mark = _names(cells), head[header.start : header.stop], separator.encode()
@@ -155,8 +157,12 @@ def _rows(head: bytes, start: int, line: int, separator: str, quotes: bool) -> l
 
     def rows() -> Iterator[_Row]:
         nonlocal start, line
-        quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-        reader = csv.reader(lines(), delimiter=separator, skipinitialspace=separator != " ", quoting=quoting)
+        reader = csv.reader(
+            lines(),
+            delimiter=separator,
+            skipinitialspace=separator != " ",
+            quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+        )
         with suppress(csv.Error):  # A very long cell only ends the sample.
             for cells in reader:
                 if any(cell.strip(" \t,;|") for cell in cells):
@@ -176,9 +182,12 @@ def _usual_width(rows: Sequence[_Row]) -> tuple[int, int]:
 def _regularity(rows: Sequence[_Row]) -> tuple[bool, int, bool, bool]:
     """Of two separators that do equally well, the earlier wins: a comma is likelier to be part of a text."""
     count, width = _usual_width([row for row in rows if len(row.cells) > 1])
-    if not count or (2 * count < len(rows) and len(rows[0].cells) == 1 and count < 2):
+    top = next((index for index, row in enumerate(rows) if len(row.cells) == width), 0)
+    single = sum(len(row.cells) == 1 for row in rows[top:])
+    # A table of one column, some of whose cells hold this character.
+    if not count or (len(rows[0].cells) == 1 and 3 * single > count):
         return False, 0, bool(rows), False
-    first = next(row for row in rows if len(row.cells) == width)
+    first = rows[top]
     has_header = not first.has_values or (first is not rows[0] and len(rows[0].cells) > 1)
     return has_header, count, True, not any('"' in cell for cell in first.cells)
 

@@ -12,6 +12,7 @@ class Options:
     header_line: int | None = None
     names: Sequence[str] | None = None
     skip_rows: int = 0
+    total_row: str | None = None
     decimal: str | None = None
     dates: str | None = None
     nulls: Sequence[str] = ("",)

@@ -1,9 +1,10 @@
-"""The rows of a CSV file, as columns of text."""
+"""The rows of a CSV file, by column."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +14,15 @@ from numpy.typing import NDArray
 
 from slicebeam import _binary, _columns
 from slicebeam.query._csv_header import Layout
+from slicebeam.query._csv_numbers import EXACT_BELOW, may_be_zero_padded
 from slicebeam.query._csv_options import Options
 from slicebeam.query._csv_text import Piece, Text, count_lines
+
+_TEXT = pa.large_string()
+_USUAL_NULLS = ["", "NA", "N/A", "NaN", "nan", "NULL", "null", "\\N"]
+_TOTAL = rb'(?:%(separator)b|"")* *"?(?:(?:grand )?totals?|sum):?"? *%(separator)b.*\d'
+# The columns; and by record, the cells of each row that has too few or too many, 0 if it is blank.
+_Parsed = tuple[list[pa.Array], dict[int, int]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,8 @@ class Rows:
     first: int
     # For each row: its index among the piece's records, which include rows of bare separators.
     records: NDArray[np.int64]
+    # The line of a row of totals that follows these rows, and ends the file.
+    total_line: int | None = None
 
     @property
     def stop(self) -> int:
@@ -56,21 +66,69 @@ class Table:
     text: Text
     layout: Layout
     options: Options
+    # What its columns have found out about the whole table, by question.
+    answers: dict[object, set[str]] = field(default_factory=dict)
 
     def rows(
-        self, indexes: Sequence[int], start: int = 0, stop: int | None = None, first: int = 0
+        self,
+        indexes: Sequence[int],
+        start: int = 0,
+        stop: int | None = None,
+        first: int = 0,
+        numeric: Mapping[int, pa.DataType] | None = None,
     ) -> Iterator[Rows]:
-        """Only these columns, from between these offsets. `first` is the number of the first row."""
+        """Only these columns, from between these offsets. `first` is the number of the first row.
+
+        The `numeric` ones come in their type as long as Arrow reads them as we would, which saves a step.
+        """
         if not self.layout.names:
             return
-        start = max(start, self.layout.start)
-        for piece in self.text.pieces(start, stop, self.layout.separator, self.options.quotes):
-            rows = self._rows(piece, indexes or [0], first)
+        start, indexes = max(start, self.layout.start), indexes or [0]
+        pieces = self.text.pieces(start, stop, self.layout.separator, self.options.quotes)
+        for piece, following in pairwise(chain(pieces, [None])):
+            assert piece is not None
+            piece, total_line = (
+                self._without_total(piece) if following is None and stop is None else (piece, None)
+            )
+            parsed = self._parse_numbers(piece, indexes, numeric) if numeric else None
+            if parsed is None:
+                parsed, numeric = self._parse(piece, indexes), None
+            rows = self._rows(piece, indexes, first, *parsed)
             first = rows.stop
-            yield rows
+            yield replace(rows, total_line=total_line)
 
-    def _rows(self, piece: Piece, indexes: Sequence[int], first: int) -> Rows:
-        columns, odd = self._parse(piece, indexes)
+    def _without_total(self, piece: Piece) -> tuple[Piece, int | None]:
+        if self.options.total_row == "keep" or len(self.layout.names) < 2:
+            return piece, None
+        data = bytes(piece.data).rstrip(b" \t\r\n" + self.layout.separator.encode())
+        start = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        total = _TOTAL % {b"separator": re.escape(self.layout.separator.encode())}
+        if not re.match(total, data[start:], re.I) or data.count(b'"', start) % 2:
+            return piece, None
+        line = self.text.line_at(piece.start) + count_lines(data[:start])
+        return replace(piece, data=data[:start] + b"\n"), line
+
+    def _parse_numbers(
+        self, piece: Piece, indexes: Sequence[int], numeric: Mapping[int, pa.DataType]
+    ) -> _Parsed | None:
+        # With numbers, Arrow cannot tell a quoted empty text from a null for us.
+        has_empty_text = isinstance(piece.data, bytes) and b'""' in piece.data and not self.layout.quotes_all
+        if has_empty_text or may_be_zero_padded(piece.data, self.layout.separator):
+            return None
+        try:
+            columns, odd = self._parse(piece, indexes, numeric)
+        except pa.ArrowInvalid:
+            return None
+        for place, column in enumerate(columns):
+            if column.type == pa.float64() and not (np.abs(_columns.to_numpy(column)) < EXACT_BELOW).all():
+                return None
+            if column.type == _TEXT and "" in self.options.nulls and not _binary.sizes(column).all():
+                columns[place] = _columns.with_validity(column, _binary.sizes(column) > 0)
+        return columns, odd
+
+    def _rows(
+        self, piece: Piece, indexes: Sequence[int], first: int, columns: list[pa.Array], odd: dict[int, int]
+    ) -> Rows:
         is_whole = np.ones(len(columns[0]) + len(odd), bool)
         is_whole[list(odd)] = False
         is_row = np.ones(len(is_whole), bool)
@@ -83,21 +141,23 @@ class Table:
             is_row[is_whole] = ~blank
             columns = [column.filter(_columns.from_numpy(~blank)) for column in columns]
         if self.layout.is_spaced:
-            columns = [pc.ascii_ltrim(column, " ") for column in columns]
+            columns = [_unspaced(column) if column.type == _TEXT else column for column in columns]
         numbers = first - 1 + np.cumsum(is_row)
         ragged = {int(numbers[record]): cells for record, cells in odd.items() if cells}
         by_index = dict(zip(indexes, columns, strict=True))
         return Rows(self, piece, by_index, numbers[is_row & is_whole], ragged, first, np.flatnonzero(is_row))
 
-    def _parse(self, piece: Piece, indexes: Sequence[int]) -> tuple[list[pa.Array], dict[int, int]]:
-        """The columns; and by record, the cells of each row that has too few or too many, 0 if it is blank."""
+    def _parse(
+        self, piece: Piece, indexes: Sequence[int], numeric: Mapping[int, pa.DataType] | None = None
+    ) -> _Parsed:
         odd = {}
 
         def note(row: arrow_csv.InvalidRow) -> str:
             odd[row.number - 1] = row.actual_columns if row.text.strip(' \t"' + self.layout.separator) else 0
             return "skip"
 
-        wanted = list(map(str, indexes))
+        types = {str(index): (numeric or {}).get(index, _TEXT) for index in indexes}
+        nulls = [*_USUAL_NULLS, *self.options.nulls] if numeric else [""] * ("" in self.options.nulls)
         # Arrow would drop a byte-order mark at the start of any piece.
         data = piece.data if piece.data[0] != 0xEF else b"\n" + piece.data
         table = arrow_csv.read_csv(
@@ -115,10 +175,10 @@ class Table:
             ),
             arrow_csv.ConvertOptions(
                 check_utf8=False,
-                column_types=dict.fromkeys(wanted, pa.large_string()),
-                include_columns=wanted,
-                null_values=[""] if "" in self.options.nulls else [],
-                strings_can_be_null=True,
+                column_types=types,
+                include_columns=list(types),
+                null_values=nulls,
+                strings_can_be_null=not numeric,
                 quoted_strings_can_be_null=self.layout.quotes_all,
             ),
         )
@@ -126,13 +186,22 @@ class Table:
 
 
 def _joined(column: pa.ChunkedArray) -> pa.Array:
-    return pa.concat_arrays([pa.nulls(0, pa.large_string()), *column.chunks])
+    return pa.concat_arrays([pa.nulls(0, column.type), *column.chunks])
+
+
+def _unspaced(column: pa.Array) -> pa.Array:
+    trimmed = pc.ascii_ltrim(column, " ")
+    is_gap = (_binary.sizes(trimmed) == 0) & (_binary.sizes(column) > 0)
+    return _columns.with_validity(trimmed, _columns.validity(column) & ~is_gap)
 
 
 def _blank(columns: Sequence[pa.Array]) -> NDArray[np.bool_]:
     blank = np.ones(len(columns[0]), bool)
     for column in columns:
-        blank &= (_binary.sizes(column) == 0) | _columns.to_numpy(pc.ascii_is_space(column))
+        if column.type != _TEXT:
+            blank &= ~_columns.validity(column)
+        else:
+            blank &= (_binary.sizes(column) == 0) | _columns.to_numpy(pc.ascii_is_space(column))
         if not blank.any():
             break
     return blank

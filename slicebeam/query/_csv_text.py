@@ -26,8 +26,8 @@ UNREADABLE = "\uffff"
 SET_ENCODING = 'Save the file as UTF-8, or name its encoding under "csv", as in encoding: cp1252.'
 
 _SAMPLE_BYTES = 1 << 20
-# What spreadsheets save. Among all encodings, a short text fits too many.
-_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932", "cp949", "gb18030"]
+# With more code pages to choose from, a Western text is often taken for another script.
+_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile)
 _QUOTE = ord('"')
 _MEND_QUOTES = (
