@@ -27,6 +27,7 @@ MAX_RECORD_BYTES = (1 << 31) - 1
 _BUFFER_BYTES = 1 << 20
 # The most that is allocated on a header's word, before the file has shown that it holds as much.
 _PIECE_BYTES = 16 << 20
+_SMALL_RECORD_BYTES = 16 << 10
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -62,15 +63,21 @@ class RecordFile:
         """The number and data of each sound record in the span, whose bounds are offsets."""
         read, number, offset = self._stream.read, span.first_record, span.start
         self._stream.seek(offset)
+        # Small records repeat a few sizes, and checking a header takes a third of their time.
+        checked: dict[bytes, int] = {}
         try:
             while offset != span.stop:
                 header = read(_HEADER.size)
                 if not header and span.stop is None:
                     return
-                size = self._data_size(header, number, offset)
+                if (size := checked.get(header)) is None:
+                    size = self._data_size(header, number, offset)
+                    if size < _SMALL_RECORD_BYTES:
+                        checked[header] = size
                 data = read(size) if size <= _PIECE_BYTES else self._read_up_to(size)
                 checksum = read(_CHECKSUM.size)
                 if len(checksum) < _CHECKSUM.size:
+                    self._data_size(header, number, offset)  # Says more, where the file's size is known.
                     raise self._error(number, offset, "the file ends inside this record")
                 if _CHECKSUM.unpack(checksum)[0] == mask(crc32c(data)):
                     yield number, data
