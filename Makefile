@@ -6,7 +6,7 @@ FUZZ ?= checkpoint tfrecord result packed fcv1 lookalikes
 INSTALLED := $(VENV)/.installed
 EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
 
-.PHONY: demo test test-all-flights lint protos schema fuzz bench emulator check-install install
+.PHONY: demo test test-all-flights test-kills lint protos schema fuzz bench emulator check-install install
 
 demo: install
 	$(BIN)/python examples/flights/prepare.py
@@ -18,6 +18,9 @@ test: install
 
 test-all-flights: install
 	SLICEBEAM_ALL_FLIGHTS=1 SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest tests/test_flights.py
+
+test-kills: install
+	SLICEBEAM_KILLS=100 $(BIN)/pytest -n 2 tests/pipeline/test_crashes.py -k random_moment
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,8 +1,6 @@
 """The `slicebeam` command, straight from a checkout: python run.py export job.yaml"""
 
-import sys
-
-from slicebeam.pipeline._cli import main
+from slicebeam.pipeline._cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

@@ -35,7 +35,7 @@ setup(
     packages=packages(),
     package_dir={"slicebeam": "slicebeam", **{f"slicebeam.{name}": name for name in NESTED}},
     package_data={"": ["py.typed", "*.pyi", "*.proto"]},
-    entry_points={"console_scripts": ["slicebeam = slicebeam.pipeline._cli:main"]},
+    entry_points={"console_scripts": ["slicebeam = slicebeam.pipeline._cli:program"]},
     install_requires=[
         "apache-beam[gcp]>=2.78",
         "charset-normalizer>=3.4",

@@ -16,22 +16,38 @@ from slicebeam.pipeline._key_files import KeyWriter
 from slicebeam.pipeline._rejects import RejectLog
 from slicebeam.pipeline._run import Plan, QueryShard, Run, ShardFile
 from slicebeam.pipeline._survey import Survey
+from slicebeam.query._resume import Consumed, check_unchanged, digest
+from slicebeam.query._source import Shard
 from slicebeam.transforms._stage import Tasks
 
 
 class SplitShards(Tasks):
+    """Also notes each file for the run's token, while one worker still has all of it."""
+
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan.folder.scratch("stop-split"))
-        self._sources = plan.sources
+        self._plan = plan
 
     def plan(self, run: Run) -> Iterable[QueryShard]:
         return run.shards
 
-    def work(self, task: QueryShard) -> list[QueryShard]:
-        return [QueryShard(task.query, shard) for shard in self._sources[task.query].split(task.shard)]
+    def work(self, task: QueryShard) -> tuple[list[Shard], list[Consumed]]:
+        plan, consumed = self._plan, []
+        plan.keep_hold()
+        if plan.resumption.factory_tokens[task.query] is None:
+            prefix, hashes = plan.resumption.prefixes[task.query], plan.resumption.hashes
+            consumed = [
+                Consumed.of(span.file, prefix, digest(span.file) if hashes else b"") for span in task.shard
+            ]
+        return plan.sources[task.query].split(task.shard), consumed
 
-    def gather(self, run: Run, results: list[list[QueryShard]]) -> Run:
-        return replace(run, shards=tuple(shard for shards in results for shard in shards))
+    def gather(self, run: Run, results: list[tuple[list[Shard], list[Consumed]]]) -> Run:
+        done = [(task.query, *result) for task, result in zip(run.shards, results, strict=True)]
+        return replace(
+            run,
+            shards=tuple(QueryShard(query, shard) for query, shards, _ in done for shard in shards),
+            consumed=tuple((query, file) for query, _, files in done for file in files),
+        )
 
 
 class AppendShards(Tasks):
@@ -44,7 +60,12 @@ class AppendShards(Tasks):
         return run.shards
 
     def work(self, task: QueryShard) -> ShardFile:
-        return append_shard(self._plan, task)
+        try:
+            return append_shard(self._plan, task)
+        finally:
+            # The token must describe the bytes that were read. A file cut short by its writer is not damaged either.
+            if self._plan.resumption.hashes and self._plan.resumption.factory_tokens[task.query] is None:
+                check_unchanged(span.file for span in task.shard)
 
     def gather(self, run: Run, results: list[ShardFile]) -> Run:
         return replace(run, shards=(), shard_files=tuple(results))
@@ -64,6 +85,7 @@ def append_shard(plan: Plan, task: QueryShard) -> ShardFile:
                 files.enter_context(_files.publish(path + ".keys", durable=False)), path + ".keys"
             )
         for read in rebatch(plan.sources[task.query].read(task.shard, rejects.add)):
+            plan.keep_hold()
             _progress.advance(plan, read.rows)
             batch, keys = _good_rows(read, entries, rejects.add)
             if not batch.rows:

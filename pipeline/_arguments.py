@@ -11,6 +11,12 @@ _EXIT_STATUSES = (
     "Exit status: 0 done, 1 verify found a difference or get found no row, 2 a wrong job or call, "
     "3 bad data, 4 worth trying again."
 )
+_EXPORT_SWITCHES = {
+    "--full-refresh": "read everything again, whatever was exported before",
+    "--require-new": "exit with status 4 if there is nothing new",
+    "--backfill": "export the whole source beneath the newer cells, under an older --as-of",
+    "--force": "backfill even if that could bring deleted cells back",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -75,6 +81,18 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         own.add_argument(
             "--as-of", metavar="TIME", help="the cells' timestamp, in ISO 8601; UTC unless it says otherwise"
         )
+        for flag, meaning in _EXPORT_SWITCHES.items():
+            own.add_argument(flag, action="store_true", help=meaning)
+
+    command("status", "Show the job's runs and failures, and what waits.")
+
+    revert = command(
+        "revert", "Undo the latest run: its cell versions, the pointer and the tokens.", runs_beam=True
+    )
+    revert.add_argument("--run", metavar="ID", help="refuse unless this is the latest run")
+    revert.add_argument(
+        "--keep-cells", action="store_true", help="leave the table alone, as when it is out of reach"
+    )
 
     verify = command("verify", "Compare the latest checkpoint with the table, cell by cell.", runs_beam=True)
     verify.add_argument("--sample", type=_count, metavar="N", help="check only N rows, chosen at random")

@@ -59,6 +59,7 @@ class CheckRows(Tasks):
         return [Partition(sources, range(start, stop)) for start, stop in pairwise(bounds)]
 
     def work(self, task: Partition) -> Verdict:
+        self._plan.keep_hold()
         found = compare_keys(self._plan.rows, task.sources, task.buckets)
         if found.clashes or not len(found.superseded) + len(found.erased):
             return Verdict(found.clashes, None)

@@ -5,14 +5,16 @@ import importlib
 import json
 import logging
 import os
+import signal
 import sys
+import threading
 from collections.abc import Sequence
+from typing import NoReturn
 
 from slicebeam._text import printable
 from slicebeam.errors import Error
 from slicebeam.pipeline._arguments import parse_arguments
 
-_INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
 
@@ -23,15 +25,38 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Error as error:
         print("\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         if "--json" in argv:
-            print(json.dumps({"status": "failed", "error": type(error).__name__, "message": str(error)}))
+            print(json.dumps({"status": "failed", "error": error.kind(), "message": str(error)}))
         return error.exit_status
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return _INTERRUPTED
     except BrokenPipeError:
         # The reader has gone, as after `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
+
+
+def program() -> NoReturn:
+    """`main` as a process, which SIGINT and SIGTERM end promptly, once it has let go of its output."""
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        # A second signal does not wait for the clean-up.
+        signal.signal(number, signal.SIG_DFL)
+        # Beam's threads complain as their work is taken from them.
+        threading.excepthook = lambda _: None
+        logging.disable()
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+    try:
+        status = main()
+    except BaseException:
+        # Beam may have wrapped the interrupt in an exception of its own.
+        if not received:
+            raise
+        print("Interrupted. Run the same command again to go on.", file=sys.stderr, flush=True)
+        os._exit(128 + received[0])  # Without waiting for Beam's threads.
+    sys.exit(status)
 
 
 def _run(argv: Sequence[str]) -> int:

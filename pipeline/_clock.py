@@ -1,35 +1,77 @@
-"""A run's timestamp, which every cell that it writes carries."""
+"""A run's logical time: `--as-of`, the dates in a source, and the timestamp that its cells carry."""
 
+import re
 import time
 from datetime import UTC, datetime, timedelta
 
 from slicebeam._text import quote
+from slicebeam.bigtable._times import format_ms
 from slicebeam.errors import JobError
-from slicebeam.pipeline._state import State
+from slicebeam.pipeline._state import RunRecord, State
 
+DATE_FIELD = re.compile(r"\{as_of(?::([^{}]*))?\}")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MILLISECOND = timedelta(milliseconds=1)
+# A scheduler's clock may be a little ahead of ours.
+_SKEW_MS = 60_000
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def to_ms(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(milliseconds=1)
 
 
 def parse_as_of(given: str | datetime) -> datetime:
-    """The moment in UTC. One without an offset is in UTC already."""
+    """The moment, with the offset that it was given. One without is in UTC."""
     try:
         moment = given if isinstance(given, datetime) else datetime.fromisoformat(given)
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
+    except (ValueError, TypeError):
         raise JobError(
             f"--as-of {quote(str(given))} is not a time.\n"
             "Use ISO 8601, such as 2024-05-01 or 2024-05-01T06:00:00+02:00."
         ) from None
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     if moment < _EPOCH:
         raise JobError(
             f"--as-of {given} is before 1970, where Bigtable's timestamps start.\nUse a later time."
         )
+    if to_ms(moment) > now_ms() + _SKEW_MS:
+        raise JobError(
+            f"--as-of {given} is in the future, so its cells would hide every write until then.\n"
+            f"Use a time up to now, {format_ms(now_ms())}. A time without an offset is in UTC."
+        )
     return moment
 
 
-def run_timestamp(as_of: datetime | None, state: State) -> int:
-    if as_of is not None:
-        return (as_of - _EPOCH) // _MILLISECOND
-    # A later run must win even if the clock has stepped back.
-    return max(time.time_ns() // 1_000_000, state.latest.timestamp_ms + 1 if state.latest else 0)
+def fill_dates(source: str, as_of: datetime | None) -> str:
+    moment = as_of or datetime.now(UTC)
+    return DATE_FIELD.sub(lambda field: moment.strftime(field[1] or "%Y-%m-%d"), source)
+
+
+def _logical_ms(run: RunRecord) -> int:
+    return run.timestamp_ms if run.as_of_ms is None else run.as_of_ms
+
+
+def run_timestamp(as_of_ms: int | None, state: State) -> int:
+    """Later than that of every earlier run, whatever the clock says."""
+    latest = state.latest
+    if as_of_ms is not None and latest and as_of_ms < _logical_ms(latest):
+        raise JobError(
+            f"--as-of {format_ms(as_of_ms)} is before that of the last run, {format_ms(_logical_ms(latest))}.\n"
+            "Add --backfill to export it beneath the newer cells, or use a later time."
+        )
+    return max([now_ms() if as_of_ms is None else as_of_ms, *(run.timestamp_ms + 1 for run in state.runs)])
+
+
+def backfill_timestamp(as_of_ms: int, state: State) -> int:
+    """The first millisecond from `as_of_ms` that no run has, so that each run's versions stay its own."""
+    taken, timestamp_ms = {run.timestamp_ms for run in state.runs}, as_of_ms
+    while timestamp_ms in taken:
+        timestamp_ms += 1
+    if state.latest is None or timestamp_ms > state.latest.timestamp_ms:
+        raise JobError(
+            f"--backfill: no committed run is later than --as-of {format_ms(as_of_ms)}.\nLeave --backfill out."
+        )
+    return timestamp_ms

@@ -2,31 +2,32 @@
 
 from slicebeam.errors import UnavailableError
 from slicebeam.pipeline import _progress
-from slicebeam.pipeline._manifest import build_manifest, write_manifest
-from slicebeam.pipeline._run import Plan, Run
-from slicebeam.pipeline._state import RunRecord, State, repair_pointer, update_state
+from slicebeam.pipeline._manifest import final_manifest, write_manifest
+from slicebeam.pipeline._run import Run, Target
+from slicebeam.pipeline._state import State, read_state, repair_pointer
 
 
-def commit(plan: Plan, run: Run) -> Run:
-    def with_this_run(state: State) -> State:
-        if state.has(plan.folder.run_id):
-            return state
-        if (state.latest and state.latest.run_id) != plan.parent_id:
-            raise UnavailableError(
-                f"{plan.folder.output}: another export committed while this one ran, so this one did not.\n"
-                "Run it again, so that the table and the latest checkpoint agree."
-            )
-        record = RunRecord(run_id=plan.folder.run_id, timestamp_ms=plan.timestamp_ms)
-        return state.model_copy(update={"runs": (*state.runs, record)})
+def commit(target: Target, run: Run) -> str:
+    """Returns the id of the run that is now committed."""
+    _progress.start(target, "Committing")
+    check_acknowledged(target, sum(part.rows for part in run.parts), run.written.rows + run.deleted.rows)
+    folder = target.folder
 
-    _progress.start(plan, "Committing")
-    sent, acknowledged = sum(part.rows for part in run.parts), run.written.rows + run.deleted.rows
+    def committed(state: State) -> State:
+        is_pending = state.pending and state.pending.run.run_id == folder.run_id
+        return state.with_pending_committed() if is_pending else state
+
+    if run.repeats is None and not read_state(folder.output).has(folder.run_id):
+        target.hold.update(lambda state: state)
+        write_manifest(folder.manifest, final_manifest(target, run))
+        target.hold.update(committed)
+    repair_pointer(folder.output)
+    return run.repeats or folder.run_id
+
+
+def check_acknowledged(target: Target, sent: int, acknowledged: int) -> None:
     if acknowledged != sent:
         raise UnavailableError(
-            f"{plan.table}: {acknowledged:,} rows were acknowledged of {sent:,}, so the run did not commit.\n"
+            f"{target.table}: {acknowledged:,} rows were acknowledged of {sent:,}, so the run is not finished.\n"
             "The runner lost or repeated a result: see its log, and run again."
         )
-    write_manifest(plan.folder, build_manifest(plan, run))
-    update_state(plan.folder.output, with_this_run)
-    repair_pointer(plan.folder.output)
-    return run

@@ -11,22 +11,23 @@ from slicebeam import _files
 from slicebeam.bigtable._address import SqliteAddress
 from slicebeam.bigtable._open import open_table, parse_table_url, prepare_table
 from slicebeam.bigtable._table import Family
-from slicebeam.pipeline import _clock, _progress, _survey
+from slicebeam.pipeline import _progress, _survey
 from slicebeam.pipeline._append import AppendShards, SplitShards
 from slicebeam.pipeline._check import CheckRows
 from slicebeam.pipeline._job import Job
-from slicebeam.pipeline._planner import output_folder, plan_run
+from slicebeam.pipeline._planner import Options, Planned, output_folder, plan_run
 from slicebeam.pipeline._run import Plan, Run
 from slicebeam.pipeline._state import read_state
 from slicebeam.transforms._stage import Tasks
 
 
 @contextmanager
-def dry_run(
-    job: Job, watcher: _progress.Watcher, *, create_table: bool, as_of: str | None
-) -> Iterator[tuple[Plan, Run]]:
+def dry_run(job: Job, options: Options, watcher: _progress.Watcher) -> Iterator[tuple[Plan, Run]]:
     """Raises what an export would. The run's chunks last as long as the context."""
-    plan, run = _plan(job, create_table, as_of)
+    planned = plan_run(job, read_state(output_folder(job)), options)
+    plan, run = planned.plan, planned.run
+    if options.require_new and planned.has_nothing_new:
+        raise planned.nothing_new_error()
     _check_writable(plan.folder.output)
     with tempfile.TemporaryDirectory(prefix="slicebeam-") as folder, _files.explained():
         plan = replace(plan, folder=replace(plan.folder, output=folder))
@@ -35,17 +36,29 @@ def dry_run(
             replace(one, duplicates="last") if one.duplicates == "unchecked" else one for one in plan.rows
         ]
         counting = replace(plan, rows=tuple(counted))
-        with _progress.watched(plan, watcher):
+        with _progress.watched(folder, watcher):
             for tasks in SplitShards(counting), AppendShards(counting), CheckRows(counting):
                 run = _run_stage(tasks, run)
         surveys = [file.survey for file in run.shard_files]
-        warnings = _survey.time_warnings(plan.load.layouts, surveys, plan.timestamp_ms, _families(plan))
-        yield plan, replace(run, warnings=tuple(warnings))
+        warnings = _survey.time_warnings(
+            [rows.layout for rows in plan.rows], surveys, run.timestamp_ms, _families(plan)
+        )
+        yield plan, replace(run, warnings=(*warnings, *_late_partition_warnings(job, planned)))
 
 
-def _plan(job: Job, create_table: bool, as_of: str | None) -> tuple[Plan, Run]:
-    moment = None if as_of is None else _clock.parse_as_of(as_of)
-    return plan_run(job, read_state(output_folder(job)), moment, create_table)
+def _late_partition_warnings(job: Job, planned: Planned) -> Iterator[str]:
+    for entry, rows in enumerate(planned.plan.rows):
+        if (
+            job.incremental
+            and planned.selections[rows.query].is_dated
+            and rows.layout.cells
+            and not rows.layout.time
+        ):
+            yield (
+                f"rows.{entry}: date partitions are read incrementally with the run's timestamp, so one that comes "
+                "late would overwrite newer values. Use event time, as in timestamp: {output: NAME, unit: s}, or put "
+                "the date in the key."
+            )
 
 
 def _run_stage(tasks: Tasks, run: Run) -> Run:

@@ -1,21 +1,26 @@
-"""Runs an export from the launcher: plan, run the graph, then clean up after it."""
+"""An export, from the launcher: take the output, finish what was left, plan, and run the graph."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
+from functools import partial
+
+from google.protobuf.any_pb2 import Any as Token
 
 from slicebeam import _files
-from slicebeam.errors import Error, UnavailableError
+from slicebeam.errors import DataError, UnavailableError
 from slicebeam.pipeline import _clock, _progress
-from slicebeam.pipeline._graph import build_export
+from slicebeam.pipeline._folder import RunFolder, keep_last_runs
+from slicebeam.pipeline._hold import Hold, holding
 from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._job_file import load_job
-from slicebeam.pipeline._manifest import Manifest, read_manifest
-from slicebeam.pipeline._planner import output_folder, plan_run
-from slicebeam.pipeline._run import RunFolder
+from slicebeam.pipeline._manifest import Manifest, draft_manifest, read_manifest
+from slicebeam.pipeline._planner import Options, Planned, output_folder, plan_run, table_url
+from slicebeam.pipeline._queries import NoInputError
+from slicebeam.pipeline._recovery import finish_pending, finish_revert
 from slicebeam.pipeline._runner import Runner
-from slicebeam.pipeline._state import read_state, repair_pointer
-from slicebeam.transforms._stage import load_error
+from slicebeam.pipeline._state import read_state
+from slicebeam.pipeline._tokens import write_tokens
+from slicebeam.query._resume import TOKEN_TYPE, file_token
 
 
 def export(
@@ -23,44 +28,65 @@ def export(
     *,
     create_table: bool = False,
     as_of: str | datetime | None = None,
+    backfill: bool = False,
+    force: bool = False,
+    full_refresh: bool = False,
+    require_new: bool = False,
     beam_args: Sequence[str] = (),
 ) -> Manifest:
     """Runs a job, or the job file at that path, and returns the run's manifest.
 
     The keywords are the `export` command's flags; `beam_args` holds those that are Beam's.
     """
-    loaded = job if isinstance(job, Job) else load_job(job)
-    return run_export(loaded, Runner(beam_args), None, create_table=create_table, as_of=as_of)
+    moment = None if as_of is None else _clock.parse_as_of(as_of)
+    options = Options(create_table, moment, backfill, force, full_refresh, require_new)
+    return run_export(job if isinstance(job, Job) else load_job(job), options, Runner(beam_args))
 
 
 def run_export(
-    job: Job,
-    runner: Runner,
-    watcher: _progress.Watcher | None,
-    *,
-    create_table: bool,
-    as_of: str | datetime | None,
+    job: Job, options: Options, runner: Runner, watcher: _progress.Watcher | None = None
 ) -> Manifest:
-    moment = None if as_of is None else _clock.parse_as_of(as_of)
     output = output_folder(job)
-    repair_pointer(output)
-    plan, run = plan_run(job, read_state(output), moment, create_table)
-    # An output that cannot be written is found now, and not by every worker.
-    _files.write_bytes(plan.folder.scratch("started"), b"", durable=False)
+    table_url(job)  # A wrong one is refused before the folder is made.
+    with holding(output, "export", runner.is_local) as hold, _progress.watched(output, watcher):
+        finish_revert(job, hold, runner)
+        try:
+            planned = plan_run(job, read_state(output), options, hold)
+        except (DataError, UnavailableError, NoInputError):
+            # A pending run needs nothing of today's input. It waits only while the job or the call is in doubt.
+            finish_pending(job, hold, runner)
+            raise
+        finished = finish_pending(job, hold, runner)
+        _note_touched_files(planned, hold)
+        run_id = finished if planned.has_nothing_new else _run(planned, runner)
+        manifest = read_manifest(RunFolder(output, run_id)) if run_id else _nothing_new(planned)
+        if job.keep_runs:
+            hold.update(partial(keep_last_runs, count=job.keep_runs))
+    if run_id is None and options.require_new:
+        raise planned.nothing_new_error()
+    return manifest | {"finished_run": finished}
+
+
+def _run(planned: Planned, runner: Runner) -> str:
+    from slicebeam.pipeline import _graph
+
+    plan, run = planned.plan, planned.run
     input_bytes = sum(span.file.size for task in run.shards for span in task.shard)
-    try:
-        with _progress.watched(plan, watcher), _files.explained():
-            runner.run(lambda pipeline: build_export(pipeline, plan, run), input_bytes)
-        if failure := load_error(plan.folder.failure):
-            raise failure[0]
-        if not read_state(output).has(plan.folder.run_id):
-            raise UnavailableError(f"{output}: the pipeline ended without committing.\nSee the runner's log.")
-    finally:
-        with suppress(Error):
-            _clean_up(plan.folder)
-    return read_manifest(plan.folder)
+    return runner.run(run, partial(_graph.export, plan), plan.folder.scratch(), input_bytes)
 
 
-def _clean_up(folder: RunFolder) -> None:
-    committed = read_state(folder.output).has(folder.run_id)
-    _files.remove_tree(folder.scratch() if committed else folder.path)
+def _nothing_new(planned: Planned) -> Manifest:
+    return draft_manifest(planned.plan, planned.run, "nothing_new") | {"run_id": None, "timestamp_ms": None}
+
+
+def _note_touched_files(planned: Planned, hold: Hold) -> None:
+    """So that they are not hashed again. This consumes nothing, and so need not wait for a commit."""
+    if any(selection.touched for selection in planned.selections):
+        folder = RunFolder(hold.output, f"{hold.run_id}-touched")
+        tokens = [
+            Token(type_url=TOKEN_TYPE, value=file_token(touched=one.touched)) if one.touched else Token()
+            for one in planned.selections
+        ]
+        hold.update(lambda state: state.littered(folder.run_id))
+        file = write_tokens(folder, None, tokens, fresh=False)
+        hold.update(lambda state: state.but(tokens=(*state.tokens, file)))

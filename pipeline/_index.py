@@ -7,17 +7,18 @@ from slicebeam import _files
 from slicebeam._columns import ValueType
 from slicebeam.bigtable._build_layout import described_layout
 from slicebeam.checkpoint._chunks import Chunk, Piece
+from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._load import Load, Part
-from slicebeam.pipeline._run import RunFolder
 from slicebeam.pipeline._versioned import read_versioned
 
 FORMAT_VERSION = 1
 
 
-def write_index(folder: RunFolder, load: Load, parts: Sequence[Part]) -> None:
-    """The parts' chunks must lie in the checkpoint. No path is stored, so the output folder can be moved."""
+def write_index(folder: RunFolder, table: str | None, load: Load, parts: Sequence[Part]) -> None:
+    """The parts' chunks must lie in the checkpoint. No absolute path is stored, so the output folder can be moved."""
     index = {
         "format_version": FORMAT_VERSION,
+        "table": table,
         "timestamp_ms": load.timestamp_ms,
         "types": {name: [kind.name, kind.width] for name, kind in load.types.items()},
         "rows": [layout.describe(load.types) for layout in load.layouts],
@@ -34,19 +35,23 @@ def write_index(folder: RunFolder, load: Load, parts: Sequence[Part]) -> None:
     _files.write_bytes(folder.index, json.dumps(index, separators=(",", ":")).encode())
 
 
-def read_index(folder: RunFolder) -> tuple[Load, list[Part]]:
+def read_index(folder: RunFolder) -> tuple[str | None, Load, list[Part]]:
     def chunk(path: str, pieces: dict[str, list[int]]) -> Chunk:
         return Chunk(path, {name: Piece(*piece) for name, piece in pieces.items()})
 
     with read_versioned(folder.index, FORMAT_VERSION, "Restore it from a backup, or export again.") as index:
         types = {name: ValueType(*kind) for name, kind in index["types"].items()}
         load = Load(types, tuple(map(described_layout, index["rows"])), index["timestamp_ms"])
-        return load, [
-            Part(
-                part["entry"],
-                chunk(folder.checkpoint, part["pieces"]),
-                part["marks"] and chunk(folder.marks, part["marks"]),
-                part["superseded"],
-            )
-            for part in index["parts"]
-        ]
+        return (
+            index["table"],
+            load,
+            [
+                Part(
+                    part["entry"],
+                    chunk(folder.checkpoint, part["pieces"]),
+                    part["marks"] and chunk(folder.marks, part["marks"]),
+                    part["superseded"],
+                )
+                for part in index["parts"]
+            ],
+        )

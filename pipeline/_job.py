@@ -111,6 +111,8 @@ class QueryKeys(Keys):
     """The selector's criteria, for a factory."""
     format: Literal["results", "parquet", "csv", "tfexample", "checkpoint", "fcv1"] | None = None
     """Default: told from the content."""
+    ready: Annotated[str, Field(pattern=r"^[^/\x00]+$")] | None = None
+    """The name of a marker file, such as _SUCCESS. A folder without it waits."""
     name: Text | None = None
     """A name for `rows[].query`."""
     outputs: (
@@ -192,6 +194,10 @@ class Job(Keys):
     """bigtable://PROJECT/INSTANCE/TABLE or sqlite:PATH. Default: sqlite:OUTPUT/table.sqlite."""
     rows: list[RowsKeys] = []
     """How outputs become rows of the table. Leave out for a checkpoint alone."""
+    incremental: bool = False
+    """Read only what no committed run has read."""
+    keep_runs: Count | None = None
+    """Remove the files of all but this many runs. The published one always stays."""
     max_rejected: Annotated[int, Field(ge=0)] = 0
     """How many records or rows may be set aside before the run fails."""
     bigtable: BigtableKeys = BigtableKeys()

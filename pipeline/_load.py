@@ -10,7 +10,7 @@ from slicebeam import _columns
 from slicebeam._columns import ValueType
 from slicebeam.bigtable._layout import RowLayout
 from slicebeam.bigtable._table import Mutations
-from slicebeam.checkpoint._chunks import Chunk, read_chunk
+from slicebeam.checkpoint._chunks import VALID_SUFFIX, Chunk, read_chunk
 
 # The bool columns of `Part.marks`. A superseded row is not written, since a later one has its key.
 # An erased row is written, but the same run then deletes it or some of its cells.
@@ -44,6 +44,11 @@ class Load:
             kept = _columns.from_numpy(~_marked(part, SUPERSEDED))
             columns = {name: column.filter(kept) for name, column in columns.items()}
         return layout.mutations(columns, self.timestamp_ms)
+
+    def deletes(self, part: Part) -> bool:
+        """Whether it deletes any row or cell."""
+        layout = self.layouts[part.entry]
+        return layout.deletes or any(cell.output + VALID_SUFFIX in part.chunk.pieces for cell in layout.cells)
 
     def erased(self, part: Part) -> NDArray[np.bool_]:
         """For each row of `mutations`, whether its cells may rightly be absent."""

@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from slicebeam import _files
-from slicebeam.pipeline._run import Plan, Run, RunFolder
+from slicebeam.pipeline._folder import RunFolder
+from slicebeam.pipeline._run import Plan, Run, Target
 from slicebeam.pipeline._versioned import read_versioned
 
 FORMAT_VERSION = 1
@@ -12,16 +13,18 @@ FORMAT_VERSION = 1
 Manifest = dict[str, Any]
 
 
-def build_manifest(plan: Plan, run: Run) -> Manifest:
+def draft_manifest(plan: Plan, run: Run, status: str = "pending") -> Manifest:
+    """All that is known before the first row is sent."""
     types, rejects = plan.types, [file.rejects for file in run.shard_files]
     rows_kept, rows_rejected = sum(file.rows for file in run.shard_files), sum(one.rows for one in rejects)
     return {
         "format_version": FORMAT_VERSION,
         "run_id": plan.folder.run_id,
-        "status": "committed",
-        "timestamp_ms": plan.timestamp_ms,
+        "status": status,
+        "timestamp_ms": run.timestamp_ms,
+        "backfill": plan.backfill,
         "output": plan.folder.output,
-        "checkpoint": plan.folder.checkpoint,
+        "checkpoint": None,
         "table": plan.table,
         "tensors": {
             name: {
@@ -32,25 +35,51 @@ def build_manifest(plan: Plan, run: Run) -> Manifest:
             for name, info in run.tensors.items()
         },
         "rows": [rows.layout.describe(types) for rows in plan.rows],
+        "files_read": len(run.consumed),
+        "files_changed": list(run.changed),
+        "files_waiting": run.waiting,
         "rows_read": rows_kept + rows_rejected,
         # With no table, a row is written once it is in the checkpoint.
-        "rows_written": run.written.rows if plan.table else rows_kept,
+        "rows_written": 0 if plan.table else rows_kept,
         "rows_rejected": rows_rejected,
         "rows_superseded": sum(part.superseded for part in run.parts),
-        "rows_deleted": run.deleted.rows,
-        "cells_deleted": run.written.cells_deleted,
+        "rows_deleted": 0,
+        "cells_deleted": 0,
         "records_rejected": sum(one.records for one in rejects),
-        "rejected": plan.folder.rejected if any(one.path for one in rejects) else None,
-        "rows_retried": run.written.retried + run.deleted.retried,
-        "throttled_s": round(run.written.throttled_s + run.deleted.throttled_s, 3),
+        "rejected": None,
+        "rows_retried": 0,
+        "throttled_s": 0.0,
         "warnings": list(run.warnings),
     }
 
 
-def write_manifest(folder: RunFolder, manifest: Manifest) -> None:
-    _files.write_bytes(folder.manifest, json.dumps(manifest, indent=2).encode() + b"\n")
+def final_manifest(target: Target, run: Run) -> Manifest:
+    draft, both = _read(target.folder.pending_manifest), run.written + run.deleted
+    return _located(draft, target.folder) | {
+        "status": "committed",
+        "table": target.table,
+        "rows_written": draft["rows_written"] + run.written.rows,
+        "rows_deleted": run.deleted.rows,
+        "cells_deleted": run.written.cells_deleted,
+        "rows_retried": both.retried,
+        "throttled_s": round(both.throttled_s, 3),
+    }
+
+
+def write_manifest(path: str, manifest: Manifest) -> None:
+    _files.write_bytes(path, json.dumps(manifest, indent=2).encode() + b"\n")
 
 
 def read_manifest(folder: RunFolder) -> Manifest:
-    with read_versioned(folder.manifest, FORMAT_VERSION, "Restore it from a backup.") as manifest:
+    return _located(_read(folder.manifest), folder)
+
+
+def _read(path: str) -> Manifest:
+    with read_versioned(path, FORMAT_VERSION, "Restore it from a backup.") as manifest:
         return manifest
+
+
+def _located(manifest: Manifest, folder: RunFolder) -> Manifest:
+    """With the paths as they are now, since an output folder may be moved."""
+    rejected = folder.rejected if manifest["rows_rejected"] or manifest["records_rejected"] else None
+    return manifest | {"output": folder.output, "checkpoint": folder.checkpoint, "rejected": rejected}

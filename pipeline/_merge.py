@@ -1,31 +1,90 @@
-"""The step between reading and writing: all input is good, so the checkpoint is made and the table prepared."""
+"""The step between reading and writing. All input is good, so the run's files are made, and it is pending."""
 
+import hashlib
+import json
 from dataclasses import replace
+
+from google.protobuf.any_pb2 import Any as Token
 
 from slicebeam.bigtable._open import open_table, prepare_table
 from slicebeam.bigtable._table import Family
 from slicebeam.checkpoint._concat import concat_chunks, relocate
 from slicebeam.pipeline import _progress, _rejects, _survey
 from slicebeam.pipeline._index import write_index
+from slicebeam.pipeline._manifest import draft_manifest, write_manifest
 from slicebeam.pipeline._run import Plan, Run
+from slicebeam.pipeline._signature import portable_table
+from slicebeam.pipeline._state import Pending, RunRecord
+from slicebeam.pipeline._tokens import write_tokens
+from slicebeam.query._resume import TOKEN_TYPE, file_token
 
 
 def merge(plan: Plan, run: Run) -> Run:
+    assert plan.hold is not None
+    plan.hold.keep()
     _progress.start(plan, "Merging")
-    folder, surveys = plan.folder, [file.survey for file in run.shard_files]
-    tensors = concat_chunks(folder.checkpoint, plan.types, run.chunks())
+    fingerprint = _fingerprint(plan, run) if plan.resumption.reads_all else None
+    if plan.twin and plan.twin.fingerprint == fingerprint:
+        # Its rows are sent again, which repairs a table and changes no cell, unless they have only just been.
+        parts = () if plan.twin_was_pending else run.parts
+        return _with_table(
+            plan, replace(run, timestamp_ms=plan.twin.timestamp_ms, parts=parts, repeats=plan.twin.run_id)
+        )
+    folder = plan.folder
+    run = replace(run, tensors=concat_chunks(folder.checkpoint, plan.types, run.chunks(), plan.hold.keep))
     merged = [
-        chunk for rows in plan.rows for chunk in relocate(run.chunks(rows.query), tensors, folder.checkpoint)
+        chunk
+        for rows in plan.rows
+        for chunk in relocate(run.chunks(rows.query), run.tensors, folder.checkpoint)
     ]
-    write_index(
-        folder, plan.load, [replace(part, chunk=chunk) for part, chunk in zip(run.parts, merged, strict=True)]
-    )
+    parts = tuple(replace(part, chunk=chunk) for part, chunk in zip(run.parts, merged, strict=True))
+    write_index(folder, portable_table(plan.table, folder.output), plan.load(run.timestamp_ms), parts)
     _rejects.publish([file.rejects for file in run.shard_files], folder.rejected)
+    run = _with_table(plan, run)
+    write_manifest(folder.pending_manifest, draft_manifest(plan, run))
+    record = RunRecord(
+        run_id=folder.run_id,
+        timestamp_ms=run.timestamp_ms,
+        as_of_ms=plan.as_of_ms,
+        rows=sum(file.rows for file in run.shard_files),
+        backfill=plan.backfill,
+        deletes=any(plan.load(run.timestamp_ms).deletes(part) for part in parts),
+        fingerprint=fingerprint,
+    )
+    tokens = write_tokens(folder, plan.resumption.signature, _tokens(plan, run), plan.resumption.reads_all)
+    pending = Pending(run=record, tokens=tokens)
+    plan.hold.update(lambda state: state if state.has(folder.run_id) else state.but(pending=pending))
+    return run
+
+
+def _with_table(plan: Plan, run: Run) -> Run:
+    surveys = [file.survey for file in run.shard_files]
     families: dict[str, Family] = {}
     if plan.table is not None and plan.rows:
         with open_table(plan.table, plan.settings) as table:
             families = prepare_table(table, plan.families, plan.create_table, _survey.split_keys(surveys))
-    warnings = tuple(_survey.time_warnings(plan.load.layouts, surveys, plan.timestamp_ms, families))
+    warnings = tuple(
+        _survey.time_warnings([rows.layout for rows in plan.rows], surveys, run.timestamp_ms, families)
+    )
     for warning in warnings:
         _progress.warn(warning)
-    return replace(run, tensors=tensors, warnings=warnings)
+    return replace(run, warnings=warnings)
+
+
+def _tokens(plan: Plan, run: Run) -> list[Token]:
+    return [
+        Token(type_url=TOKEN_TYPE, value=file_token(file for own, file in run.consumed if own == query))
+        if token is None
+        else Token.FromString(token)
+        for query, token in enumerate(plan.resumption.factory_tokens)
+    ]
+
+
+def _fingerprint(plan: Plan, run: Run) -> str:
+    """Taken from the rows as read, so that it serves for a factory too, and a touched file is the same file."""
+    job = [plan.resumption.signature, plan.resumption.hashes, [rows.duplicates for rows in plan.rows]]
+    hasher = hashlib.sha256(json.dumps(job, sort_keys=True).encode())
+    hasher.update(repr([(query, file.name) for query, file in run.consumed]).encode())
+    for chunk in run.chunks():
+        hasher.update(repr(sorted((name, piece[1:]) for name, piece in chunk.pieces.items())).encode())
+    return hasher.hexdigest()[:32]

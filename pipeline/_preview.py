@@ -22,7 +22,7 @@ def preview(plan: Plan, run: Run) -> dict[str, Any]:
     rejects = [file.rejects for file in run.shard_files]
     first = next((one.first for one in rejects if one.first), None)
     entries = [
-        _entry(plan.load, [part for part in run.parts if part.entry == entry], entry)
+        _entry(plan.load(run.timestamp_ms), [part for part in run.parts if part.entry == entry], entry)
         | {"duplicates_policy": rows.duplicates}
         for entry, rows in enumerate(plan.rows)
     ]
@@ -35,7 +35,7 @@ def preview(plan: Plan, run: Run) -> dict[str, Any]:
     data = {
         "status": "checked",
         "table": plan.table,
-        "timestamp_ms": plan.timestamp_ms,
+        "timestamp_ms": run.timestamp_ms,
         "rows_read": sum(file.rows + file.rejects.rows for file in run.shard_files),
         "rows_rejected": sum(one.rows for one in rejects),
         "records_rejected": sum(one.records for one in rejects),

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from slicebeam.pipeline._run import Plan
+    from slicebeam.pipeline._run import Plan, Target
 
 
 class Watcher(Protocol):
@@ -19,17 +19,17 @@ _watchers: dict[str, Watcher] = {}
 
 
 @contextmanager
-def watched(plan: "Plan", watcher: Watcher | None) -> Iterator[None]:
+def watched(output: str, watcher: Watcher | None) -> Iterator[None]:
     if watcher is not None:
-        _watchers[plan.folder.run_id] = watcher
+        _watchers[output] = watcher
     try:
         yield
     finally:
-        _watchers.pop(plan.folder.run_id, None)
+        _watchers.pop(output, None)
 
 
-def start(plan: "Plan", stage: str, total_rows: int | None = None) -> None:
-    if watcher := _watchers.get(plan.folder.run_id):
+def start(plan: "Plan | Target", stage: str, total_rows: int | None = None) -> None:
+    if watcher := _watchers.get(plan.folder.output):
         watcher.start(stage, total_rows)
 
 
@@ -37,6 +37,6 @@ def warn(message: str) -> None:
     logging.getLogger("slicebeam").warning(message)
 
 
-def advance(plan: "Plan", rows: int) -> None:
-    if watcher := _watchers.get(plan.folder.run_id):
+def advance(plan: "Plan | Target", rows: int) -> None:
+    if watcher := _watchers.get(plan.folder.output):
         watcher.advance(rows)

@@ -23,7 +23,11 @@ from slicebeam.query._plan_file import NO_MINIMUM, RowMinimum, load_plan, planne
 from slicebeam.query._selector import build_selector
 from slicebeam.query._source import Declared, InputFile, Source
 
-_IMPLICIT = (FILE_COLUMN, ROW_COLUMN)
+IMPLICIT = (FILE_COLUMN, ROW_COLUMN)
+
+
+class NoInputError(JobError):
+    """A source matches nothing."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Query:
     minimum: RowMinimum = NO_MINIMUM
     format: str | None = None
     options: Mapping[str, Any] | None = None
+    ready: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,13 +80,19 @@ def read_queries(job: Job) -> list[Query]:
         options = keys.csv.model_dump() if keys.csv else None
         queries.append(
             Query(
-                ("queries", index), keys.name, selector, declared or None, format=keys.format, options=options
+                ("queries", index),
+                keys.name,
+                selector,
+                declared or None,
+                format=keys.format,
+                options=options,
+                ready=keys.ready,
             )
         )
     return queries
 
 
-def find_inputs(job: Job, query: Query) -> Inputs:
+def find_inputs(job: Job, query: Query, may_be_empty: bool = False) -> Inputs:
     """Files that match a source without criteria are read as files, so that no factory need be imported."""
     selector = query.selector
     has_criteria = selector.HasField("criteria")
@@ -103,15 +114,35 @@ def find_inputs(job: Job, query: Query) -> Inputs:
     # A plan's criteria may have been answered elsewhere, by whatever wrote the files.
     if has_criteria and (files := _matching_files(job, selector.collection_uri)):
         return Inputs(files)
-    raise job._file.error(
-        query.location,
-        f"no file matches {job._file.resolve(selector.collection_uri)}, and {unhandled}.\n"
-        "Check the source. A relative path starts at the job file's folder.",
+    if may_be_empty and can_be_files(selector.collection_uri):
+        return Inputs([])
+    message = (
+        f"no file matches {job._file.resolve(selector.collection_uri)}"
+        + (f", and {unhandled}" if installed or not can_be_files(selector.collection_uri) else "")
+        + ".\nCheck the source. A relative path starts at the job file's folder."
     )
+    raise NoInputError(str(job._file.error(query.location, message)))
 
 
 def _matching_files(job: Job, source: str) -> list[InputFile]:
     return list_inputs(job._file.resolve(source)) if source and can_be_files(source) else []
+
+
+def open_query(
+    job: Job, query: Query, inputs: Inputs, aligned: bool = False, implicit: Sequence[str] = ()
+) -> Source:
+    with job._file.blaming(*query.location):
+        return open_source(
+            inputs.files,
+            query.declared,
+            aligned=aligned,
+            implicit=implicit,
+            # With nothing to read, there is nothing to ask for the types either.
+            items=inputs.items if inputs.files else FILES,
+            direct=query.direct,
+            format=query.format if inputs.files else "results",
+            options=query.options,
+        )
 
 
 def open_queries(
@@ -120,22 +151,12 @@ def open_queries(
     """A source for each query, and the `rows` entries laid out over them."""
 
     def opened(index: int, used_by: Sequence[RowsKeys]) -> Source:
-        query = queries[index]
         used = [
             name for keys in used_by for name in (*KeyTemplate(keys.key).fields, *(keys.cells or {}).values())
         ]
-        with job._file.blaming(*query.location):
-            implicit = [name for name in _IMPLICIT if name in used]
-            return open_source(
-                inputs[index].files,
-                query.declared,
-                aligned=bool(used_by),
-                implicit=implicit,
-                items=inputs[index].items,
-                direct=query.direct,
-                format=query.format,
-                options=query.options,
-            )
+        return open_query(
+            job, queries[index], inputs[index], bool(used_by), [name for name in IMPLICIT if name in used]
+        )
 
     # With several queries, a key is matched to one by its fields, so the outputs must be known first.
     names = [_names(opened(index, [])) for index in range(len(queries))] if len(queries) > 1 else [[]]
@@ -179,12 +200,12 @@ def _names(source: Source) -> list[str]:
 def _lacks_types(query: Query, source: Source) -> bool:
     """Whether the files hold no record from which to take the types, and so no row either."""
     if query.declared is None:
-        return set(_names(source)) <= set(_IMPLICIT)
+        return set(_names(source)) <= set(IMPLICIT)
     return any(output.name not in _names(source) for output in query.declared)
 
 
 def _choose_query(keys: RowsKeys, queries: Sequence[Query], names: Sequence[Sequence[str]]) -> int:
-    fields = [field for field in KeyTemplate(keys.key).fields if field not in _IMPLICIT]
+    fields = [field for field in KeyTemplate(keys.key).fields if field not in IMPLICIT]
     if keys.query is not None:
         known = {str(index): index for index in range(len(queries))}
         known |= {query.name: index for index, query in enumerate(queries) if query.name}

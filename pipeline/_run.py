@@ -4,59 +4,23 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Any
 
-from slicebeam import _files
 from slicebeam._columns import ValueType
 from slicebeam.bigtable._layout import RowLayout
 from slicebeam.bigtable._table import Counts, Settings
 from slicebeam.checkpoint._chunks import Chunk
 from slicebeam.checkpoint._concat import TensorInfo
+from slicebeam.pipeline._folder import RunFolder
+from slicebeam.pipeline._hold import Hold
 from slicebeam.pipeline._key_files import KeyFile
 from slicebeam.pipeline._load import Load, Part
 from slicebeam.pipeline._rejects import Rejects
+from slicebeam.pipeline._state import RunRecord
 from slicebeam.pipeline._survey import Survey
 from slicebeam.query._plan_file import RowMinimum
+from slicebeam.query._resume import Consumed
 from slicebeam.query._source import Shard, Source
-
-
-@dataclass(frozen=True)
-class RunFolder:
-    """Where a run's files lie."""
-
-    output: str
-    run_id: str
-
-    @property
-    def path(self) -> str:
-        return _files.join(self.output, "runs", self.run_id)
-
-    @property
-    def checkpoint(self) -> str:
-        return _files.join(self.path, "data.ckpt")
-
-    @property
-    def manifest(self) -> str:
-        return _files.join(self.path, "manifest.json")
-
-    @property
-    def rejected(self) -> str:
-        return _files.join(self.path, "rejected.jsonl")
-
-    @property
-    def index(self) -> str:
-        return _files.join(self.path, "index.json")
-
-    @property
-    def marks(self) -> str:
-        return _files.join(self.path, "marks.appended")
-
-    @property
-    def failure(self) -> str:
-        return self.scratch("failure.json")
-
-    def scratch(self, *names: str) -> str:
-        """A path among the files that are removed once the run has ended."""
-        return _files.join(self.path, "scratch", *names)
 
 
 @dataclass(frozen=True)
@@ -79,13 +43,36 @@ def rival_entries(entries: Sequence[Rows]) -> list[tuple[int, int]]:
 
 
 @dataclass(frozen=True)
+class Target:
+    """Where a run's rows go, and under whose hold. For a pending run it comes from that run's own files."""
+
+    folder: RunFolder
+    hold: Hold
+    types: Mapping[str, ValueType]
+    layouts: tuple[RowLayout, ...]
+    table: str | None
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """How the run's tokens are made."""
+
+    signature: dict[str, Any] | None
+    reads_all: bool
+    hashes: bool
+    # For each query: what goes before its files' names, and its factory's serialized token if it has a factory.
+    prefixes: tuple[str, ...]
+    factory_tokens: tuple[bytes | None, ...]
+
+
+@dataclass(frozen=True)
 class Plan:
     """What every worker knows. It does not grow with the input."""
 
     folder: RunFolder
-    # The run that was the latest when this one was planned.
-    parent_id: str | None
-    timestamp_ms: int
+    # None for a dry run.
+    hold: Hold | None
     # One of each for every query.
     sources: tuple[Source, ...]
     minimums: tuple[RowMinimum, ...]
@@ -94,10 +81,25 @@ class Plan:
     settings: Settings
     create_table: bool
     max_rejected: int
+    as_of_ms: int | None
+    backfill: bool
+    resumption: Resumption
+    # The run that this one is again, if its job and rows turn out the same.
+    twin: RunRecord | None
+    twin_was_pending: bool
+
+    def load(self, timestamp_ms: int) -> Load:
+        return Load(self.types, tuple(rows.layout for rows in self.rows), timestamp_ms)
+
+    def keep_hold(self) -> None:
+        if self.hold:
+            self.hold.keep()
 
     @property
-    def load(self) -> Load:
-        return Load(self.types, tuple(rows.layout for rows in self.rows), self.timestamp_ms)
+    def target(self) -> Target:
+        assert self.hold is not None
+        layouts = tuple(rows.layout for rows in self.rows)
+        return Target(self.folder, self.hold, self.types, layouts, self.table, self.settings)
 
     @property
     def compared_entries(self) -> set[int]:
@@ -141,12 +143,24 @@ class Run:
     """The one element that flows down the graph. Each stage fills in its part."""
 
     shards: tuple[QueryShard, ...]
+    timestamp_ms: int
+    # The paths of files that are read again, and the number of those that are not ready.
+    changed: tuple[str, ...] = ()
+    waiting: int = 0
+    # Each file, after the number of its query.
+    consumed: tuple[tuple[int, Consumed], ...] = ()
     shard_files: tuple[ShardFile, ...] = ()
     parts: tuple[Part, ...] = ()
     tensors: Mapping[str, TensorInfo] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    # The id of the committed run that this one has turned out to be.
+    repeats: str | None = None
     written: Counts = field(default_factory=Counts)
     deleted: Counts = field(default_factory=Counts)
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(piece.size for part in self.parts for piece in part.chunk.pieces.values())
 
     def numbered_files(self) -> Iterator[tuple[int, ShardFile]]:
         """Each shard file, after the number of rows that its query has before it."""

@@ -1,41 +1,107 @@
 """`state.json`, an output folder's commit point, and TensorFlow's pointer file, which follows it."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from slicebeam import _files
+from slicebeam.errors import DataError
 from slicebeam.pipeline._versioned import read_versioned
 
 FORMAT_VERSION = 1
+REMEDY = "Restore it from a backup, or export to a new output folder, which starts over."
+
+# It becomes part of paths that we remove.
+RunId = Annotated[str, Field(pattern=r"^[0-9A-Za-z][-0-9A-Za-z]*$")]
 
 
-class RunRecord(BaseModel):
+class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    # It becomes part of a path that we remove.
-    run_id: str = Field(pattern=r"^[0-9A-Za-z][-0-9A-Za-z]*$")
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class TokenFile(_Record):
+    name: RunId
+    crc32c: int
+    # Its run read everything, so the files before it do not count.
+    fresh: bool = False
+
+
+class RunRecord(_Record):
+    run_id: RunId
     timestamp_ms: int
+    as_of_ms: int | None = None
+    rows: int = 0
+    backfill: bool = False
+    # Whether it deleted rows or cells.
+    deletes: bool = False
+    # Of the job and the rows, for a run that read its whole source.
+    fingerprint: str | None = None
+    # Whether `keep_runs` has taken its files.
+    removed: bool = False
 
 
-class State(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Pending(_Record):
+    """A run whose files are complete, and whose rows may be partly written."""
 
+    run: RunRecord
+    tokens: TokenFile
+
+
+class Lease(_Record):
+    run_id: RunId
+    command: str
+    host: str
+    pid: int
+    since_ms: int
+    until_ms: int
+    # Whether the holder has the lock file and does all its work itself, so that a free lock means it is dead.
+    has_lock: bool
+
+
+class Failure(_Record):
+    run_id: RunId
+    time_ms: int
+    message: str
+
+
+class State(_Record):
     format_version: Literal[1]
+    # In the order of their commits.
     runs: tuple[RunRecord, ...]
+    tokens: tuple[TokenFile, ...]
+    pending: Pending | None = None
+    # A run that is no longer committed or pending, and whose cells are still to be deleted.
+    reverting: RunRecord | None = None
+    lease: Lease | None = None
+    # Runs that may have files which nothing needs. No other folder is ever cleaned.
+    litter: tuple[RunId, ...] = ()
+    failures: tuple[Failure, ...] = ()
 
     @property
     def latest(self) -> RunRecord | None:
-        return self.runs[-1] if self.runs else None
+        """The published run."""
+        return next((run for run in reversed(self.runs) if not run.backfill), None)
 
     def has(self, run_id: str) -> bool:
         return any(run.run_id == run_id for run in self.runs)
 
+    def with_pending_committed(self) -> "State":
+        if self.pending is None:
+            return self
+        run = self.pending.run
+        tokens = self.tokens if run.backfill else (*self.tokens, self.pending.tokens)
+        return self.but(runs=(*self.runs, run), tokens=tokens, pending=None).littered(run.run_id)
+
+    def littered(self, *run_ids: str) -> "State":
+        return self.but(litter=tuple(dict.fromkeys([*self.litter, *run_ids])))
+
 
 def read_state(output: str) -> State:
-    path = _state_path(output)
-    return _parse(_files.read_if_present(path), path)
+    return _parse(_files.read_if_present(_state_path(output)), output)
 
 
 def update_state(output: str, change: Callable[[State], State]) -> State:
@@ -43,24 +109,26 @@ def update_state(output: str, change: Callable[[State], State]) -> State:
     path = _state_path(output)
     while True:
         stored = _files.read_if_present(path)
-        state = _parse(stored, path)
+        state = _parse(stored, output)
         changed = change(state)
-        if changed == state or _files.replace_if(
-            path, stored, changed.model_dump_json(indent=1).encode() + b"\n"
+        if changed == state:
+            return state
+        if _files.replace_if(
+            path, stored, changed.model_dump_json(indent=1, exclude_defaults=True).encode() + b"\n"
         ):
             return changed
 
 
 def repair_pointer(output: str) -> None:
-    """Makes `tf.train.load_checkpoint(output)` open the latest committed run."""
-    path = _files.join(output, "checkpoint")
+    """Makes `tf.train.load_checkpoint(output)` open the published run, or nothing if there is none."""
+    path = _pointer_path(output)
     while True:
         # Read before the state, so that a slow writer cannot put an older pointer over a newer one.
         stored = _files.read_if_present(path)
         latest = read_state(output).latest
-        if latest is None:
-            return
-        pointer = f'model_checkpoint_path: "runs/{latest.run_id}/data.ckpt"\n'.encode()
+        pointer = None
+        if latest and not latest.removed:
+            pointer = f'model_checkpoint_path: "runs/{latest.run_id}/data.ckpt"\n'.encode()
         if stored == pointer or _files.replace_if(path, stored, pointer):
             return
 
@@ -69,9 +137,17 @@ def _state_path(output: str) -> str:
     return _files.join(output, "state.json")
 
 
-def _parse(stored: bytes | None, path: str) -> State:
-    if stored is None:
-        return State(format_version=1, runs=())
-    remedy = "Restore it from a backup, or export to a new output folder, which starts over."
-    with read_versioned(path, FORMAT_VERSION, remedy, stored) as keys:
-        return State.model_validate(keys)
+def _pointer_path(output: str) -> str:
+    return _files.join(output, "checkpoint")
+
+
+def _parse(stored: bytes | None, output: str) -> State:
+    path = _state_path(output)
+    if stored is not None:
+        with read_versioned(path, FORMAT_VERSION, REMEDY, stored) as keys:
+            return State.model_validate(keys)
+    has_runs = _files.stat(_pointer_path(output)) or _files.list_tree(_files.join(output, "tokens"))
+    # The state is written before anything else, perhaps just now by another export.
+    if has_runs and not _files.stat(path):
+        raise DataError(f"{path}: the file is missing, and the folder already holds checkpoints.\n{REMEDY}")
+    return State(format_version=1, runs=(), tokens=())

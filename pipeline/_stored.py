@@ -6,11 +6,11 @@ from slicebeam._columns import ValueType
 from slicebeam.bigtable import _cells
 from slicebeam.bigtable._reading import binary_column
 from slicebeam.errors import DataError, JobError
+from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._index import read_index
 from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._load import Load, Part
 from slicebeam.pipeline._planner import output_folder, table_url
-from slicebeam.pipeline._run import RunFolder
 from slicebeam.pipeline._state import read_state
 
 
@@ -23,7 +23,7 @@ def latest_load(job: Job) -> tuple[str, RunFolder, Load, list[Part]]:
     if latest is None:
         raise JobError(f"{output}: no run has been committed here.\nExport the job first.")
     folder = RunFolder(output, latest.run_id)
-    load, parts = read_index(folder)
+    _, load, parts = read_index(folder)
     if not load.layouts:
         raise JobError(f"{folder.path}: the latest run wrote to no table.\nExport the job again.")
     return url, folder, load, parts

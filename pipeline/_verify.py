@@ -1,6 +1,5 @@
 """Compares the latest run's checkpoint with the table, a part at a time on any worker."""
 
-import json
 import secrets
 import tempfile
 from collections import Counter
@@ -9,7 +8,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, get_args
 
-import apache_beam as beam
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,15 +15,15 @@ from slicebeam import _files
 from slicebeam.bigtable._compare import Finding, Kind, compare
 from slicebeam.bigtable._reading import open_reader, take
 from slicebeam.bigtable._table import Mutations, Settings
-from slicebeam.errors import Error, UnavailableError
+from slicebeam.errors import Error
+from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._load import Load, Part
 from slicebeam.pipeline._planner import table_settings
-from slicebeam.pipeline._run import RunFolder
 from slicebeam.pipeline._runner import Runner
 from slicebeam.pipeline._stored import decoded, latest_load
 from slicebeam.pipeline._values import to_json
-from slicebeam.transforms._stage import Stage, Step, Tasks, load_error, save_error
+from slicebeam.transforms._stage import Stage, Tasks
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 # Of each kind. The counts are always complete.
@@ -49,13 +47,7 @@ def verify(job: Job, runner: Runner, sample: int | None = None) -> dict[str, Any
     size = sum(piece.size for part, _ in tasks for piece in part.chunk.pieces.values())
     with _scratch(folder, runner) as scratch, _files.explained():
         stage = _CompareParts(scratch, url, table_settings(job), load)
-        runner.run(lambda pipeline: _build(pipeline, tasks, stage, scratch), size)
-        if failure := load_error(_files.join(scratch, "failure.json")):
-            raise failure[0]
-        saved = _files.read_if_present(_files.join(scratch, "result.json"))
-    if saved is None:
-        raise UnavailableError(f"{folder.path}: the pipeline ended without a result.\nSee the runner's log.")
-    result = json.loads(saved)
+        result = runner.run(tasks, lambda start: start | "Compare" >> Stage(stage), scratch, size)
     differs = any(result[kind] for kind in KINDS if kind != "cells_written_later")
     return {
         "status": "different" if differs else "verified",
@@ -64,21 +56,6 @@ def verify(job: Job, runner: Runner, sample: int | None = None) -> dict[str, Any
         "rows_in_run": sum(part.rows for part in parts),
         **result,
     }
-
-
-def _build(pipeline: beam.Pipeline, tasks: list[_Task], stage: "_CompareParts", scratch: str) -> None:
-    _ = (
-        pipeline
-        | "Start" >> beam.Create([tasks], reshuffle=False)
-        | "Compare" >> Stage(stage)
-        | "Save" >> Step(stage.save)
-        | "Report" >> beam.Map(_report, _files.join(scratch, "failure.json"))
-    )
-
-
-def _report(outcome: Error | None, failure_path: str) -> None:
-    if outcome is not None:
-        save_error(failure_path, outcome)
 
 
 @contextmanager
@@ -110,7 +87,7 @@ def _sampled(parts: Sequence[Part], sample: int | None) -> list[_Task]:
 class _CompareParts(Tasks):
     def __init__(self, scratch: str, url: str, settings: Settings, load: Load) -> None:
         super().__init__(_files.join(scratch, "stop.json"))
-        self._scratch, self._url, self._settings, self._load = scratch, url, settings, load
+        self._url, self._settings, self._load = url, settings, load
 
     def plan(self, run: list[_Task]) -> list[_Task]:
         return run
@@ -137,11 +114,6 @@ class _CompareParts(Tasks):
             **{name: sum(tally.counts[name] for tally in results) for name in names},
             "listed": {kind: found[:LISTED] for kind, found in listed.items()},
         }
-
-    def save(self, result: dict[str, Any]) -> None:
-        _files.write_bytes(
-            _files.join(self._scratch, "result.json"), json.dumps(result).encode(), durable=False
-        )
 
     def _describe(self, part: Part, wanted: Mutations, finding: Finding, index: int) -> dict[str, Any]:
         row, layout = int(finding.rows[index]), self._load.layouts[part.entry]

@@ -1,17 +1,19 @@
-"""The stages that change the table: first every write, then what deletes."""
+"""The stages that change the table: first every write, then what deletes; and the one that undoes a run."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from slicebeam import _columns
 from slicebeam.bigtable._table import Counts, Mutations
-from slicebeam.checkpoint._chunks import VALID_SUFFIX
 from slicebeam.pipeline import _progress
-from slicebeam.pipeline._load import Part
-from slicebeam.pipeline._run import Plan, Run
+from slicebeam.pipeline._commit import check_acknowledged
+from slicebeam.pipeline._load import Load, Part
+from slicebeam.pipeline._run import Run, Target
 from slicebeam.transforms._sink import SinkFn
 from slicebeam.transforms._stage import Tasks
 
@@ -42,66 +44,91 @@ def plan_lanes(parts: Sequence[Part], ceiling: float | None) -> list[Lane]:
     return [Lane(own, ceiling * (sum(part.rows for part in own) / rows)) for own in dealt]
 
 
-class WriteRows(Tasks, SinkFn):
-    _label = "Writing"
+class _ChangeRows(Tasks, SinkFn):
+    label: str
 
-    def __init__(self, plan: Plan) -> None:
-        super().__init__(plan.folder.scratch(f"stop-{self._label.lower()}"))
-        self._plan, self._load = plan, plan.load
-        self.url, self.settings = plan.table or "", plan.settings
+    def __init__(self, target: Target) -> None:
+        super().__init__(target.hold.folder.scratch(f"stop-{self.label.lower()}"))
+        self._target = target
+        self.url, self.settings = target.table or "", target.settings
 
-    def plan(self, run: Run) -> list[Lane]:
-        parts = [part for part in run.parts if self._takes(part)]
-        _progress.start(self._plan, self._label, sum(part.rows for part in parts))
-        return plan_lanes(parts, self.settings.max_rows_per_second)
+    def takes(self, load: Load, part: Part) -> bool:
+        return not load.layouts[part.entry].deletes
 
-    def work(self, task: Lane) -> Counts:
-        return self.write((one for part in task.parts for one in self._tracked(part)), task.rows_per_second)
+    def changes(self, mutations: Mutations) -> Iterator[Mutations]:
+        yield mutations
+
+    def plan(self, run: Run) -> list[tuple[int, Lane]]:
+        parts = [part for part in run.parts if self.takes(self._load(run.timestamp_ms), part)]
+        _progress.start(self._target, self.label, sum(part.rows for part in parts))
+        return [(run.timestamp_ms, lane) for lane in plan_lanes(parts, self.settings.max_rows_per_second)]
+
+    def work(self, task: tuple[int, Lane]) -> Counts:
+        timestamp_ms, lane = task
+        return self.write(self._while_held(self._load(timestamp_ms), lane), lane.rows_per_second)
+
+    def _load(self, timestamp_ms: int) -> Load:
+        return Load(self._target.types, self._target.layouts, timestamp_ms)
+
+    def _while_held(self, load: Load, lane: Lane) -> Iterator[Mutations]:
+        # Under a low ceiling a whole part takes minutes, too long to go without a look at the hold.
+        step = math.ceil(lane.rows_per_second or sys.maxsize)
+        for part in lane.parts:
+            self._target.hold.keep()
+            for mutations in self.changes(load.mutations(part)):
+                for start in range(0, len(mutations.keys), step):
+                    self._target.hold.keep()
+                    yield mutations.slice(start, min(start + step, len(mutations.keys)))
+            _progress.advance(self._target, part.rows)
+
+
+class WriteRows(_ChangeRows):
+    label = "Writing"
 
     def gather(self, run: Run, results: list[Counts]) -> Run:
         return replace(run, written=sum(results, Counts()))
 
-    def _takes(self, part: Part) -> bool:
-        return not self._load.layouts[part.entry].deletes
 
-    def _changes(self, part: Part) -> Iterator[Mutations]:
-        yield self._load.mutations(part)
-
-    def _tracked(self, part: Part) -> Iterator[Mutations]:
-        yield from self._changes(part)
-        _progress.advance(self._plan, part.rows)
-
-
-class DeleteRows(WriteRows):
+class DeleteRows(_ChangeRows):
     """Deletes whole rows, and repeats the nulls of event-time rows.
 
     A delete leaves no marker, so an older event of the same run that arrived after a null has revived its cell.
     """
 
-    _label = "Deleting"
+    label = "Deleting"
 
-    def work(self, task: Lane) -> Counts:
-        counts = super().work(task)
-        # Each repeated null went as a row of one cell, and was counted when it was first written.
-        return replace(counts, rows=counts.rows - counts.cells_deleted, cells_deleted=0)
+    def takes(self, load: Load, part: Part) -> bool:
+        layout = load.layouts[part.entry]
+        return (layout.deletes or layout.time is not None) and load.deletes(part)
 
-    def gather(self, run: Run, results: list[Counts]) -> Run:
-        return replace(run, deleted=sum(results, Counts()))
-
-    def _takes(self, part: Part) -> bool:
-        layout = self._load.layouts[part.entry]
-        has_nulls = any(cell.output + VALID_SUFFIX in part.chunk.pieces for cell in layout.cells)
-        return layout.deletes or (layout.time is not None and has_nulls)
-
-    def _changes(self, part: Part) -> Iterator[Mutations]:
-        mutations = self._load.mutations(part)
+    def changes(self, mutations: Mutations) -> Iterator[Mutations]:
         if not mutations.cells:
             yield mutations
         for family, qualifier, values in mutations.cells:
             if values.null_count:
                 nulls = ~_columns.validity(values)
-                chosen = _columns.from_numpy(nulls)
-                times = np.asarray(mutations.timestamps_ms)[nulls]
+                chosen, times = _columns.from_numpy(nulls), np.asarray(mutations.timestamps_ms)[nulls]
                 yield Mutations(
                     mutations.keys.filter(chosen), [(family, qualifier, values.filter(chosen))], times
                 )
+
+    def gather(self, run: Run, results: list[Counts]) -> Run:
+        counts = sum(results, Counts())
+        # Each repeated null went as a row of one cell, and was counted when it was first written.
+        return replace(run, deleted=replace(counts, rows=counts.rows - counts.cells_deleted, cells_deleted=0))
+
+
+class UndoRows(_ChangeRows):
+    """Deletes exactly the versions that a run wrote, and ends in the number of rows."""
+
+    label = "Reverting"
+
+    def changes(self, mutations: Mutations) -> Iterator[Mutations]:
+        nulls = pa.nulls(len(mutations.keys), pa.large_binary())
+        cells = [(family, qualifier, nulls) for family, qualifier, _ in mutations.cells]
+        yield replace(mutations, cells=cells, spares_older=True)
+
+    def gather(self, run: Run, results: list[Counts]) -> int:
+        load, rows = self._load(run.timestamp_ms), sum(results, Counts()).rows
+        check_acknowledged(self._target, sum(part.rows for part in run.parts if self.takes(load, part)), rows)
+        return rows

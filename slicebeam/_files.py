@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import glob
 import os
 import re
 import shutil
@@ -17,6 +18,7 @@ from slicebeam.errors import Error, JobError, UnavailableError
 StrPath = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_DRAFT = ".slicebeam-{}.tmp"
 _WRONG_PATH = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP}
 _NOT_ALLOWED = {errno.EACCES, errno.EPERM, errno.EROFS}
 
@@ -147,8 +149,8 @@ def publish(path: str, durable: bool = True, draft: str | None = None) -> Iterat
             upload.close()
             return
         folder = os.path.dirname(path) or "."
-        _make_folder(folder, durable)
-        draft = draft or os.path.join(folder, f".slicebeam-{uuid.uuid4().hex}.tmp")
+        make_folder(folder, durable)
+        draft = draft or os.path.join(folder, _DRAFT.format(uuid.uuid4().hex))
         try:
             with open(draft, "wb") as file:
                 yield file
@@ -169,10 +171,10 @@ def write_bytes(path: str, data: bytes, durable: bool = True) -> None:
         file.write(data)
 
 
-def _make_folder(folder: str, durable: bool) -> None:
+def make_folder(folder: str, durable: bool = True) -> None:
     if not os.path.isdir(folder):
         parent = os.path.dirname(os.path.abspath(folder))
-        _make_folder(parent, durable)
+        make_folder(parent, durable)
         os.makedirs(folder, exist_ok=True)
         if durable:
             sync_folder(parent)
@@ -195,22 +197,49 @@ def remove_tree(folder: str) -> None:
             shutil.rmtree(folder)
 
 
+def remove(path: str) -> None:
+    """Removes a file, if it is there."""
+    with explained(path):
+        if not is_remote(path):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+        elif stat(path):
+            _remote().delete([path])
+
+
+def remove_drafts(folder: str) -> None:
+    """Removes what killed calls of `publish` left in the folder."""
+    if not is_remote(folder):
+        for name in glob.glob(_DRAFT.format("*"), root_dir=folder):
+            remove(join(folder, name))
+
+
+def remove_if_empty(folder: str) -> None:
+    if not is_remote(folder):
+        with suppress(OSError):
+            os.rmdir(folder)
+
+
 def read_if_present(path: str) -> bytes | None:
     return None if stat(path) is None else read_bytes(path)
 
 
-def replace_if(path: str, expected: bytes | None, data: bytes) -> bool:
-    """Publishes `data` only if the file still holds `expected`, or with None, is still absent."""
+def replace_if(path: str, expected: bytes | None, data: bytes | None) -> bool:
+    """Publishes `data` only if the file still holds `expected`, where None stands for no file."""
     with explained(path), nullcontext() if is_remote(path) else _locked_folder(os.path.dirname(path)):
         if read_if_present(path) != expected:
             return False
-        write_bytes(path, data)
+        if data is None:
+            remove(path)
+            return True
+        with publish(path, draft=join(os.path.dirname(path), _DRAFT.format("locked"))) as file:
+            file.write(data)
         return True
 
 
 @contextmanager
 def _locked_folder(folder: str) -> Iterator[None]:
-    _make_folder(folder, durable=True)
+    make_folder(folder, durable=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

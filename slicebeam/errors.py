@@ -8,6 +8,11 @@ class Error(Exception):
 
     exit_status: int = 2
 
+    @classmethod
+    def kind(cls) -> str:
+        """The name of the public class that this one is, or derives from."""
+        return next(base.__name__ for base in cls.__mro__ if base.__module__ == __name__)
+
 
 class JobError(Error):
     """The job or the call is wrong. Running it again unchanged will not help."""

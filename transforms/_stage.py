@@ -24,20 +24,42 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         with _files.explained():
             return function(*arguments)
     except Error as error:
-        return type(error)(str(error))
+        return getattr(errors, error.kind())(str(error))
 
 
-def save_error(path: str, error: Error, task: int = 0) -> None:
-    saved = {"error": type(error).__name__, "message": str(error), "task": task}
+def _save_error(path: str, error: Error, task: int = 0) -> None:
+    saved = {"error": error.kind(), "message": str(error), "task": task}
     _files.write_bytes(path, json.dumps(saved).encode(), durable=False)
 
 
-def load_error(path: str) -> tuple[Error, int] | None:
-    content = _files.read_if_present(path)
-    if content is None:
-        return None
-    saved = json.loads(content)
-    return getattr(errors, saved["error"])(saved["message"]), saved["task"]
+def _error(saved: dict[str, Any]) -> Error:
+    return getattr(errors, saved["error"])(saved["message"])
+
+
+def from_descriptor(
+    pipeline: beam.Pipeline, start: object, graph: Callable[[Any], Any], outcome_path: str
+) -> None:
+    """Builds a whole pipeline, which leaves its outcome where the launcher finds it."""
+    end = graph(pipeline | "Start" >> beam.Create([start], reshuffle=False))
+    _ = end | "Report" >> beam.Map(_save_outcome, outcome_path)
+
+
+def _save_outcome(outcome: object, path: str) -> None:
+    if isinstance(outcome, Error):
+        _save_error(path, outcome)
+    else:
+        _files.write_bytes(path, json.dumps({"result": outcome}).encode(), durable=False)
+
+
+def load_outcome(path: str) -> Any:
+    saved = json.loads(_files.read_if_present(path) or b"{}")
+    if "error" in saved:
+        raise _error(saved)
+    if "result" not in saved:
+        raise errors.UnavailableError(
+            f"{path}: the pipeline ended without an outcome.\nSee the runner's log."
+        )
+    return saved["result"]
 
 
 class Step(beam.PTransform):
@@ -78,13 +100,13 @@ class Tasks(beam.DoFn):
         yield 0, (number, task if number == _CARRIED else attempt(self._work_unless_stopped, number, task))
 
     def _work_unless_stopped(self, number: int, task: Any) -> Any:
-        stop = load_error(self._stop_path)
+        stop = json.loads(_files.read_if_present(self._stop_path) or b"{}")
         # Earlier tasks still run, so that the error reported is the first in input order.
-        if stop is not None and stop[1] < number:
-            return stop[0]
+        if stop and stop["task"] < number:
+            return _error(stop)
         result = attempt(self.work, task)
         if isinstance(result, Error):
-            attempt(save_error, self._stop_path, result, number)
+            attempt(_save_error, self._stop_path, result, number)
         return result
 
 

@@ -22,12 +22,10 @@ def run(arguments: Namespace) -> Report:
     with progress() as watcher:
         # After the job is read, so that a mistake in it is reported without waiting for Beam.
         from slicebeam.pipeline._dry_run import dry_run
+        from slicebeam.pipeline._planner import Options
         from slicebeam.pipeline._preview import preview
 
-        with dry_run(job, watcher, create_table=arguments.create_table, as_of=arguments.as_of) as (
-            plan,
-            done,
-        ):
+        with dry_run(job, Options.of(vars(arguments)), watcher) as (plan, done):
             data = preview(plan, done)
     for warning in data["warnings"]:
         _progress.warn(warning)

@@ -3,10 +3,11 @@
 import time
 from argparse import Namespace
 
-from slicebeam._text import plural
+from slicebeam._text import listed, plural
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._job_file import load_job
 from slicebeam.pipeline._manifest import Manifest
+from slicebeam.pipeline._runner import Runner
 from slicebeam.pipeline._terminal import facts, progress, short_path
 
 _SHOWN_TENSORS = 6
@@ -16,16 +17,25 @@ def run(arguments: Namespace) -> Report:
     started = time.monotonic()
     job = load_job(arguments.job, dict(arguments.set))
     with progress() as watcher:
-        # After the job is read, so that a mistake in it is reported without waiting for Beam.
+        # After the job is read, so that a mistake in it is reported at once.
         from slicebeam.pipeline._export import run_export
-        from slicebeam.pipeline._runner import Runner
+        from slicebeam.pipeline._planner import Options
 
         runner = Runner(arguments.beam_args, arguments.own_flags)
-        manifest = run_export(
-            job, runner, watcher, create_table=arguments.create_table, as_of=arguments.as_of
-        )
+        manifest = run_export(job, Options.of(vars(arguments)), runner, watcher)
+    if manifest["status"] == "nothing_new":
+        return Report(manifest, facts("Nothing new to export.", _inputs(manifest)))
     headline = f"Exported {plural(manifest['rows_written'], 'row')} in {time.monotonic() - started:.1f} s."
-    return Report(manifest, facts(headline, _summary(manifest)))
+    return Report(manifest, facts(headline, _summary(manifest) | _inputs(manifest)))
+
+
+def _inputs(manifest: Manifest) -> dict[str, str | None]:
+    changed, waiting = [short_path(path) for path in manifest["files_changed"]], manifest["files_waiting"]
+    return {
+        "finished": manifest["finished_run"] and f"run {manifest['finished_run']}, which was pending",
+        "read again": f"{listed(changed)}, changed since their export" if changed else None,
+        "not ready": plural(waiting, "file") if waiting else None,
+    }
 
 
 def _summary(manifest: Manifest) -> dict[str, str | None]:

@@ -4,7 +4,7 @@
     Entry               1 row_key, 2 mutations
     Mutation            1 set_cell, 2 delete_from_column, or 4 delete_from_row
     SetCell             1 family_name, 2 column_qualifier, 3 timestamp_micros, 4 value
-    DeleteFromColumn    1 family_name, 2 column_qualifier, 3 time_range (2 end_timestamp_micros, exclusive)
+    DeleteFromColumn    1 family_name, 2 column_qualifier, 3 time_range (1 start, 2 end, exclusive; in microseconds)
 
 Everything between two values depends only on sizes. So it is encoded once for each size and looked up, and
 is a constant where all sizes are equal. One join then makes every entry.
@@ -33,7 +33,7 @@ _NULL = -1
 # Up to this many, encoding every size in a range costs less than finding those that occur.
 _DENSE_RANGE = 256
 # More than the size of any time field, so that it and a value's size make one number.
-_TIME_SIZES = 16
+_TIME_SIZES = 32
 
 _DELETE_ROW = bytes_field(2, bytes_field(4, b""))
 
@@ -93,7 +93,8 @@ def encode_entries(mutations: Mutations) -> pa.Array:
     key_header, header_sizes = _look_up(key_sizes, lambda size: field_header(1, size))
     parts, sizes = [key_header, mutations.keys], key_sizes + header_sizes
     times = mutations.timestamps_ms
-    encoder = _TimePerRow(times) if isinstance(times, np.ndarray) else _OneTime(int(times))
+    spares = mutations.spares_older
+    encoder = _TimePerRow(times, spares) if isinstance(times, np.ndarray) else _OneTime(int(times), spares)
     for family, qualifier, values in mutations.cells:
         column = bytes_field(1, family.encode()) + (bytes_field(2, qualifier) if qualifier else b"")
         value_sizes = _binary.sizes(values)
@@ -114,13 +115,14 @@ def encode_entries(mutations: Mutations) -> pa.Array:
 class _OneTime:
     """What precedes each value, when all rows have one timestamp."""
 
-    def __init__(self, timestamp_ms: int) -> None:
+    def __init__(self, timestamp_ms: int, spares_older: bool) -> None:
         if timestamp_ms == SERVER_TIME:
             # A range with no end covers every version.
             self._set_time, self._delete_time = number_field(3, SERVER_TIME % 2**64), b""
         else:
             self._set_time = number_field(3, timestamp_ms * 1000) if timestamp_ms else b""
-            self._delete_time = bytes_field(3, number_field(2, (timestamp_ms + 1) * 1000))
+            start = number_field(1, timestamp_ms * 1000) if spares_older and timestamp_ms else b""
+            self._delete_time = bytes_field(3, start + number_field(2, (timestamp_ms + 1) * 1000))
 
     def headers(self, column: bytes, sizes: Sizes) -> tuple[list[Part], Sizes | int]:
         def header(size: int) -> bytes:
@@ -134,7 +136,8 @@ class _OneTime:
 class _TimePerRow:
     """What precedes each value, when each row has its own timestamp."""
 
-    def __init__(self, timestamps_ms: NDArray[np.int64]) -> None:
+    def __init__(self, timestamps_ms: NDArray[np.int64], spares_older: bool) -> None:
+        self._spares_older = spares_older
         if timestamps_ms.min() < 0:
             raise ValueError("a row's own timestamp cannot be negative")
         self._micros = timestamps_ms * 1000
@@ -145,7 +148,8 @@ class _TimePerRow:
 
     @cached_property
     def _delete_times(self) -> pa.Array:
-        return _packed.bytes_fields(3, _binary.join(b"\x10", _packed.varints(self._micros + 1000)))
+        start = [b"\x08", _packed.varints(self._micros)] if self._spares_older else []
+        return _packed.bytes_fields(3, _binary.join(*start, b"\x10", _packed.varints(self._micros + 1000)))
 
     def headers(self, column: bytes, sizes: Sizes) -> tuple[list[Part], Sizes | int]:
         times, is_null = self._set_times, sizes == _NULL

@@ -44,6 +44,7 @@ _SCHEMA = (
 )
 _SET = "INSERT OR REPLACE INTO cells VALUES (?, ?, ?, ?, ?)"
 _DELETE = "DELETE FROM cells WHERE key = ? AND family = ? AND qualifier = ? AND timestamp <= ?"
+_DELETE_VERSION = _DELETE.replace("<=", "=")
 _DELETE_ROW = "DELETE FROM cells WHERE key = ?"
 
 # SQLite cannot be interrupted while it waits for a lock, so it waits in short turns.
@@ -100,7 +101,8 @@ class SqliteTable(Table):
                 places = [keys, repeat(family), repeat(bytearray(qualifier)), timestamps]
                 if values.null_count:
                     valid = _columns.validity(values)
-                    database.executemany(_DELETE, compress(zip(*places, strict=False), (~valid).tolist()))
+                    delete = _DELETE_VERSION if mutations.spares_older else _DELETE
+                    database.executemany(delete, compress(zip(*places, strict=False), (~valid).tolist()))
                     places = [compress(part, valid.tolist()) for part in places]
                 contents = map(bytearray, values.drop_null().to_pylist())
                 database.executemany(_SET, zip(*places, contents, strict=False))

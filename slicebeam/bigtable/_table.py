@@ -28,6 +28,14 @@ class Mutations:
     keys: pa.Array
     cells: Sequence[tuple[str, bytes, pa.Array]]
     timestamps_ms: int | NDArray[np.int64]
+    # A null deletes only the version with the row's timestamp.
+    spares_older: bool = False
+
+    def slice(self, start: int, stop: int) -> "Mutations":
+        times = self.timestamps_ms
+        cells = [(family, qualifier, values[start:stop]) for family, qualifier, values in self.cells]
+        own_times = times[start:stop] if isinstance(times, np.ndarray) else times
+        return Mutations(self.keys[start:stop], cells, own_times, self.spares_older)
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ class Counts:
     """What a table has acknowledged.
 
     `retried` counts a row each time it is sent again. `throttled_s` is the time that requests spent waiting
-    because the server was overloaded.
+    because the server was overloaded, or for the rate limit.
     """
 
     rows: int = 0

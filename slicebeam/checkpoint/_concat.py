@@ -6,7 +6,7 @@ so the encoded values stream from the chunks into that one slice, undecoded.
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from slicebeam import _files
@@ -28,7 +28,10 @@ class TensorInfo:
 
 
 def concat_chunks(
-    path: str, types: Mapping[str, ValueType], chunks: Sequence[Chunk]
+    path: str,
+    types: Mapping[str, ValueType],
+    chunks: Sequence[Chunk],
+    on_piece: Callable[[], None] = lambda: None,
 ) -> dict[str, TensorInfo]:
     """Publishes one tensor for each of `types`, and `NAME/valid` for each that has a null."""
     slices = []
@@ -42,10 +45,10 @@ def concat_chunks(
                 "V1 slice.\nExport fewer rows in one run."
             )
         dtype = _dtypes.OF_OUTPUT[kind.name]
-        slices.append(Slice.whole(name, dtype, tensor_shape(kind, rows), size, _stream(own, name)))
+        slices.append(Slice.whole(name, dtype, tensor_shape(kind, rows), size, _stream(own, name, on_piece)))
         valid = name + VALID_SUFFIX
         if any(valid in chunk.pieces for chunk in own):
-            slices.append(Slice.whole(valid, _dtypes.BOOL, (rows,), rows, _stream(own, valid)))
+            slices.append(Slice.whole(valid, _dtypes.BOOL, (rows,), rows, _stream(own, valid, on_piece)))
     with _files.publish(path) as file:
         _, offsets = write_slices(file, slices)
     return {
@@ -69,10 +72,11 @@ def relocate(chunks: Sequence[Chunk], tensors: Mapping[str, TensorInfo], path: s
                 sizes[name + VALID_SUFFIX] += piece.rows
 
 
-def _stream(chunks: Sequence[Chunk], name: str) -> Iterator[Buffer]:
+def _stream(chunks: Sequence[Chunk], name: str, on_piece: Callable[[], None]) -> Iterator[Buffer]:
     for path, neighbours in itertools.groupby(chunks, key=lambda chunk: chunk.path):
         with open_chunks(path) as file:
             for chunk in neighbours:
+                on_piece()
                 if name in chunk.pieces:
                     yield read_payloads(file, chunk, [name])[name]
                 else:  # The validity of a chunk without nulls.

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Protocol
 
+from google.protobuf.any_pb2 import Any as Token
+from google.protobuf.message import Message
+
 from slicebeam._batch import OnReject, Place
 from slicebeam._text import printable, quote
 from slicebeam.errors import DataError, Error, JobError, UnavailableError
@@ -17,7 +20,7 @@ GROUP = "slicebeam.factories"
 
 
 class Factory(Protocol):
-    """It may also have `should_collect_stats`, a bool or a method that returns one."""
+    """It may also have `should_collect_stats`, a bool or a method that returns one, and `next_token`."""
 
     def can_handle(self, selector: ExampleSelector, /) -> bool: ...
 
@@ -39,6 +42,24 @@ class NamedFactory:
         with _blaming(f"Factory {quote(self.name)}", "should_collect_stats", JobError):
             wanted = getattr(self.factory, "should_collect_stats", True)
             return bool(wanted() if callable(wanted) else wanted)
+
+    def next_token(self, selector: ExampleSelector) -> Token:
+        """Where the run after this one resumes. A message of another type is packed."""
+        with _blaming(_place(self.name, selector), "next_token", JobError):
+            if not hasattr(self.factory, "next_token"):
+                raise JobError(
+                    'it has no next_token, so it cannot resume.\nAdd one, or remove "incremental".'
+                )
+            given, token = self.factory.next_token(_copy(selector)), Token()
+            if not isinstance(given, Message):
+                raise JobError(f"next_token gave {type(given).__name__}.\nReturn a google.protobuf.Any.")
+            if given.DESCRIPTOR.full_name == token.DESCRIPTOR.full_name:
+                token.ParseFromString(given.SerializeToString())
+            else:
+                token.Pack(given, deterministic=True)
+            if not token.type_url:
+                raise JobError("next_token gave an Any with no type_url.\nPack a message into it.")
+            return token
 
     def records(self, selector: ExampleSelector) -> Generator[Record, None, None]:
         place = _place(self.name, selector)

@@ -124,7 +124,9 @@ def test_a_job_without_rows_writes_a_checkpoint_alone_and_leaves_nothing_else(pr
     assert project.tensors() == {"x": [1]}
     run = f"runs/{manifest['run_id']}"
     files = {str(path.relative_to(project.output)) for path in project.output.rglob("*") if path.is_file()}
-    assert files == {"checkpoint", "state.json", f"{run}/data.ckpt", f"{run}/manifest.json"}
+    assert files == {".lock", "checkpoint", "state.json", f"tokens/{manifest['run_id']}.pb"} | {
+        f"{run}/{name}" for name in ("data.ckpt", "manifest.json", "index.json")
+    }
 
 
 def test_the_second_run_is_the_one_published_and_its_cells_win(on_either_table):

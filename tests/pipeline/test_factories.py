@@ -136,7 +136,7 @@ def test_a_factory_that_fails_on_a_worker_is_named_and_nothing_is_committed(
     install("echo", ECHO, {"echo": "echo:Echo"})
     project.set(queries=[{"source": "app:/x", "criteria": {"ids": [1, last]}}])
     assert f'Factory "echo", collection "app:/x", record 1: {words}' in project.refused(status)
-    assert not (project.output / "state.json").exists()
+    assert not (project.output / "checkpoint").exists()
 
 
 def test_a_broken_factory_is_named_but_never_imported_for_files(project, install):
@@ -166,3 +166,41 @@ def test_a_query_that_nothing_can_answer_is_refused(project, install, query, wor
 def test_a_worker_without_the_package_says_so():
     with pytest.raises(JobError, match='"absent": it is not installed on this worker'):
         load_factory("absent")
+
+
+LOG = """
+from google.protobuf.wrappers_pb2 import Int64Value
+from tests.support.results import result
+
+class Log:
+    entries = []
+
+    def can_handle(self, selector):
+        return selector.collection_uri == "app:log"
+
+    def next_token(self, selector):
+        return Int64Value(value=len(self.entries))
+
+    def create_iterator(self, selector):
+        done = Int64Value()
+        selector.resumption_token.Unpack(done)
+        return [result(id=("int64", [id]), x=("int64", [0])) for id in self.entries[done.value :]]
+"""
+
+
+def test_a_factory_resumes_from_its_own_token(install, project):
+    install("log_factory", LOG, {"log": "log_factory:Log"})
+    entries = load_factory("log").factory.entries
+    project.set(incremental=True, queries=[{"source": "app:log"}])
+    for added in ([1, 2], [3]):
+        entries += added
+        project.export()
+        assert project.tensors()["id"] == added
+    assert project.export()["status"] == "nothing_new"
+    assert project.run("revert").status == 0
+    assert project.export()["rows_written"] == 1
+
+
+def test_a_factory_without_a_token_cannot_be_incremental(install, project):
+    install("echo_factory", ECHO, {"echo": "echo_factory:Echo"})
+    assert "no next_token" in project.set(incremental=True, queries=[{"source": "app:x"}]).refused(2)

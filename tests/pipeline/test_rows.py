@@ -12,9 +12,9 @@ import pytest
 
 from slicebeam._crc import crc32c_of_rows
 from slicebeam.pipeline import _check, _key_files, _survey
+from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._index import read_index
 from slicebeam.pipeline._load import Part
-from slicebeam.pipeline._run import RunFolder
 from slicebeam.pipeline._write import plan_lanes
 from slicebeam.query import _source
 from tests.support.emulator import create_table
@@ -73,7 +73,7 @@ def test_last_keeps_the_last_row_and_the_checkpoint_keeps_all(on_either_table, s
     assert on_either_table.cells() == expected
     assert (manifest["rows_written"], manifest["rows_superseded"]) == (len(expected), 2000 - len(expected))
     assert on_either_table.tensors()["id"] == ids.tolist()
-    load, parts = read_index(RunFolder(manifest["output"], manifest["run_id"]))
+    _, load, parts = read_index(RunFolder(manifest["output"], manifest["run_id"]))
     indexed = [key for part in parts for key in load.mutations(part).keys.to_pylist()]
     assert sorted(indexed) == sorted(key for key, _ in expected)
 
@@ -190,7 +190,7 @@ def test_rows_are_deleted_after_the_runs_writes(on_either_table):
     manifest = project.set(queries=queries, rows=[{"key": "k#{old}", "delete": True}, *rows()]).export()
     assert project.cells() == {(b"k#2", "f:x"): b"2", (b"k#4", "f:x"): b"4"}
     assert (manifest["rows_written"], manifest["rows_deleted"]) == (2, 3)
-    load, parts = read_index(RunFolder(manifest["output"], manifest["run_id"]))
+    _, load, parts = read_index(RunFolder(manifest["output"], manifest["run_id"]))
     assert load.erased(parts[1]).tolist() == [True, False]
 
 

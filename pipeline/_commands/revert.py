@@ -1,0 +1,22 @@
+"""`slicebeam revert`."""
+
+from argparse import Namespace
+
+from slicebeam._text import plural
+from slicebeam.pipeline._commands import Report
+from slicebeam.pipeline._job_file import load_job
+from slicebeam.pipeline._revert import revert
+from slicebeam.pipeline._runner import Runner
+from slicebeam.pipeline._terminal import facts, progress
+
+
+def run(arguments: Namespace) -> Report:
+    job = load_job(arguments.job, dict(arguments.set))
+    with progress() as watcher:
+        runner = Runner(arguments.beam_args, arguments.own_flags)
+        result = revert(job, runner, watcher, arguments.run, arguments.keep_cells)
+    summary = {
+        "table": f"its versions deleted from {plural(result['rows'], 'row')}",
+        "published": result["published"] or "none",
+    }
+    return Report(result, facts(f"Reverted run {result['run_id']}.", summary))

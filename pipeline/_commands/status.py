@@ -1,0 +1,86 @@
+"""`slicebeam status`."""
+
+from argparse import Namespace
+from typing import Any
+
+from slicebeam._text import byte_size, plural
+from slicebeam.bigtable._times import format_ms
+from slicebeam.errors import Error
+from slicebeam.pipeline import _hold
+from slicebeam.pipeline._commands import Report
+from slicebeam.pipeline._job import Job
+from slicebeam.pipeline._job_file import load_job
+from slicebeam.pipeline._planner import Options, output_folder, select_inputs
+from slicebeam.pipeline._state import RunRecord, State, read_state
+from slicebeam.pipeline._terminal import facts, grid, short_path, stacked
+
+_SHOWN_RUNS, _SHOWN_FAILURES = 10, 3
+
+
+def run(arguments: Namespace) -> Report:
+    job = load_job(arguments.job, dict(arguments.set))
+    output = output_folder(job)
+    state = read_state(output)
+    lease, waits = _hold.live_lease(output, state), _waits(job, state)
+    runs = [_described(run, "committed") for run in state.runs]
+    runs += [_described(state.pending.run, "pending")] if state.pending else []
+    runs += [_described(state.reverting, "reverting")] if state.reverting else []
+    data = {
+        "output": output,
+        "published": state.latest and state.latest.run_id,
+        "held_by": lease and lease.model_dump(exclude={"has_lock"}),
+        "runs": runs,
+        "failures": [failure.model_dump() for failure in state.failures],
+        "waiting": waits,
+    }
+    failures = [f"{format_ms(one.time_ms)} {one.message.splitlines()[0]}" for one in state.failures]
+    summary = {
+        "published": state.latest.run_id if state.latest else "none",
+        "held by": lease and _hold.describe(lease),
+        "unfinished": "the next export finishes it"
+        if (state.pending or state.reverting) and not lease
+        else None,
+        "waiting": waits.get("error") or _shown_waits(waits),
+        "failures": "\n".join(failures[-_SHOWN_FAILURES:]) or None,
+    }
+    lines = [
+        [
+            one["run_id"],
+            one["status"],
+            format_ms(one["timestamp_ms"]),
+            f"{one['rows']:,}",
+            ", ".join(note for note in ("backfill", "removed") if one[note]),
+        ]
+        for one in runs[-_SHOWN_RUNS:]
+    ]
+    rows = sum(run.rows for run in state.runs)
+    headline = f"{short_path(output)}: {plural(len(state.runs), 'run')}, {plural(rows, 'row')} in all."
+    table = [grid(["Run", "Status", "Timestamp", "Rows", "Note"], lines)] if lines else []
+    return Report(data, stacked(facts(headline, summary), *table))
+
+
+def _described(run: RunRecord, status: str) -> dict[str, Any]:
+    return {"status": status, **run.model_dump(exclude={"fingerprint"})}
+
+
+def _waits(job: Job, state: State) -> dict[str, Any]:
+    """What the next export would read. A source that cannot be listed must not hide the rest of the status."""
+    try:
+        _, selections, _ = select_inputs(job, state.with_pending_committed(), Options())
+    except Error as error:
+        return {"error": str(error).splitlines()[0]}
+    return {
+        "files": sum(len(one.inputs.files) for one in selections),
+        "bytes": sum(file.size for one in selections for file in one.inputs.files),
+        "changed": sum(len(one.changed) for one in selections),
+        "not_ready": sum(len(one.waiting) for one in selections),
+    }
+
+
+def _shown_waits(waits: dict[str, Any]) -> str:
+    changed = f", {waits['changed']:,} of them changed since their export" if waits["changed"] else ""
+    not_ready = f"\n{plural(waits['not_ready'], 'file')} not ready" if waits["not_ready"] else ""
+    files = (
+        f"{plural(waits['files'], 'file')} ({byte_size(waits['bytes'])})" if waits["files"] else "nothing new"
+    )
+    return files + changed + not_ready

@@ -1,0 +1,82 @@
+"""Where a run's files lie, and their removal. Nothing is removed that is not ours by name."""
+
+from dataclasses import dataclass
+
+from slicebeam import _files
+from slicebeam.pipeline._state import State
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    output: str
+    run_id: str
+
+    @property
+    def path(self) -> str:
+        return _files.join(self.output, "runs", self.run_id)
+
+    @property
+    def checkpoint(self) -> str:
+        return _files.join(self.path, "data.ckpt")
+
+    @property
+    def manifest(self) -> str:
+        return _files.join(self.path, "manifest.json")
+
+    @property
+    def pending_manifest(self) -> str:
+        return _files.join(self.path, "pending.json")
+
+    @property
+    def rejected(self) -> str:
+        return _files.join(self.path, "rejected.jsonl")
+
+    @property
+    def index(self) -> str:
+        return _files.join(self.path, "index.json")
+
+    @property
+    def marks(self) -> str:
+        return _files.join(self.path, "marks.appended")
+
+    @property
+    def tokens(self) -> str:
+        """Apart from the rest, which `keep_runs` removes."""
+        return _files.join(self.output, "tokens", f"{self.run_id}.pb")
+
+    def scratch(self, *names: str) -> str:
+        """A path among the files that are removed once the run has ended."""
+        return _files.join(self.path, "scratch", *names)
+
+    def sweep(self, state: State) -> None:
+        """Removes the files that this state does not need."""
+        _files.remove_tree(self.scratch())
+        _files.remove_drafts(self.path)
+        if self.run_id in (
+            state.pending and state.pending.run.run_id,
+            state.reverting and state.reverting.run_id,
+        ):
+            return
+        unneeded = [self.pending_manifest]
+        if all(file.name != self.run_id for file in state.tokens):
+            unneeded.append(self.tokens)
+        if all(run.run_id != self.run_id or run.removed for run in state.runs):
+            unneeded += [self.manifest, self.checkpoint, self.rejected, self.index, self.marks]
+        for path in unneeded:
+            _files.remove(path)
+        _files.remove_if_empty(self.path)
+
+
+def keep_last_runs(state: State, count: int) -> State:
+    """Gives up the files of all but the last runs and the published one, and tokens that no revert can need."""
+    expired = {run.run_id for run in state.runs[:-count] if run != state.latest}
+    start = max(
+        (at for at, file in enumerate(state.tokens) if file.fresh and file.name in expired), default=0
+    )
+    return state.but(
+        runs=tuple(run.but(removed=True) if run.run_id in expired else run for run in state.runs),
+        tokens=state.tokens[start:],
+    ).littered(
+        *(run.run_id for run in state.runs if run.run_id in expired and not run.removed),
+        *(file.name for file in state.tokens[:start]),
+    )

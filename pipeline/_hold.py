@@ -1,0 +1,202 @@
+"""One run at a time for an output: a lease in `state.json`, and a lock file that shows a dead holder at once."""
+
+import fcntl
+import hashlib
+import os
+import secrets
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from slicebeam import _files
+from slicebeam.bigtable._times import format_ms
+from slicebeam.errors import Error, UnavailableError
+from slicebeam.pipeline._clock import now_ms
+from slicebeam.pipeline._folder import RunFolder
+from slicebeam.pipeline._state import Failure, Lease, State, read_state, repair_pointer, update_state
+
+# On a remote runner nothing may renew the lease between the launch and the first worker's start.
+LOCAL_LEASE_MS, REMOTE_LEASE_MS = 5 * 60_000, 30 * 60_000
+_RENEWAL_MS = 60_000
+# How long a worker trusts its last look at the state.
+_LOCAL_TRUST_S, _REMOTE_TRUST_S = 1.0, 10.0
+_KEPT_FAILURES = 10
+
+_last_look: dict[str, float] = {}
+
+
+@dataclass(frozen=True)
+class Hold:
+    """The right to change an output. It travels to the workers."""
+
+    output: str
+    run_id: str
+    lease_ms: int
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.output, self.run_id)
+
+    def update(self, change: Callable[[State], State]) -> State:
+        """Changes the state, unless the hold has been lost."""
+
+        def if_held(state: State) -> State:
+            if state.lease is None or state.lease.run_id != self.run_id:
+                taker = f" to {describe(state.lease)}" if state.lease else ""
+                raise UnavailableError(
+                    f"{self.output}: this run has lost its hold on the output{taker}, and has stopped.\n"
+                    "Run again when that one has ended."
+                )
+            if state.lease.until_ms < now_ms() + self.lease_ms - _RENEWAL_MS:
+                state = state.but(lease=state.lease.but(until_ms=now_ms() + self.lease_ms))
+            return change(state)
+
+        state = update_state(self.output, if_held)
+        _last_look[self.run_id] = time.monotonic()
+        return state
+
+    def keep(self) -> None:
+        """Renews the lease, or raises if it is lost. Cheap enough to call for every batch."""
+        trust_s = _REMOTE_TRUST_S if _files.is_remote(self.output) else _LOCAL_TRUST_S
+        if time.monotonic() - _last_look.get(self.run_id, -trust_s) >= trust_s:
+            self.update(lambda state: state)
+
+
+def new_run_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
+
+
+def describe(lease: Lease) -> str:
+    return f"{lease.command} {lease.run_id} (process {lease.pid} on {lease.host}, since {format_ms(lease.since_ms)})"
+
+
+def live_lease(output: str, state: State) -> Lease | None:
+    """The lease of a run that may still be working. This writes nothing."""
+    if state.lease is None or not os.path.exists(_lock_path(output)):
+        return _unless_over(state.lease, lock_is_free=True)
+    with _lock(output, fcntl.LOCK_SH) as is_free:
+        return _unless_over(state.lease, is_free)
+
+
+@contextmanager
+def holding(output: str, command: str, is_local: bool) -> Iterator[Hold]:
+    """Takes the output, repairs what the last holder left, and in the end cleans up and lets go."""
+    hold = Hold(output, new_run_id(), LOCAL_LEASE_MS if is_local else REMOTE_LEASE_MS)
+    read_state(output)  # A folder that is refused stays untouched.
+    with _lock(output, fcntl.LOCK_EX) as has_lock:
+        state = update_state(output, lambda state: _taken(state, hold, command, has_lock, is_local))
+        try:
+            with _renewed(hold):
+                repair_pointer(output)
+                _sweep(output, state)
+                yield hold
+        except BaseException as error:
+            with suppress(Error):
+                _release(
+                    hold, str(error) if isinstance(error, Error) else f"Stopped by {type(error).__name__}."
+                )
+            raise
+        with suppress(Error):  # The work is durable, and the next holder cleans up.
+            _release(hold, None)
+
+
+def _unless_over(lease: Lease | None, lock_is_free: bool) -> Lease | None:
+    is_dead = lease and lease.has_lock and lock_is_free and lease.host == socket.gethostname()
+    return None if lease is None or is_dead or lease.until_ms <= now_ms() else lease
+
+
+def _taken(state: State, hold: Hold, command: str, has_lock: bool, is_local: bool) -> State:
+    if holder := _unless_over(state.lease, has_lock):
+        raise UnavailableError(
+            f"{hold.output}: it is held by {describe(holder)}.\n"
+            f"Run again when that has ended. If it has died, its hold lapses at {format_ms(holder.until_ms)}."
+        )
+    if state.lease and not state.has(state.lease.run_id):
+        state = _failed(state, state.lease.run_id, "It died, or lost its hold.")
+    lease = Lease(
+        run_id=hold.run_id,
+        command=command,
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        since_ms=now_ms(),
+        until_ms=now_ms() + hold.lease_ms,
+        has_lock=has_lock and is_local,
+    )
+    return state.but(lease=lease).littered(hold.run_id)
+
+
+def _failed(state: State, run_id: str, message: str) -> State:
+    failure = Failure(run_id=run_id, time_ms=now_ms(), message=message.encode(errors="replace").decode())
+    return state.but(failures=(*state.failures, failure)[-_KEPT_FAILURES:])
+
+
+def _sweep(output: str, state: State) -> None:
+    for run_id in state.litter:
+        RunFolder(output, run_id).sweep(state)
+    if len(state.litter) > 1:
+        _files.remove_drafts(_files.join(output, "tokens"))
+
+
+def _release(hold: Hold, failure: str | None) -> None:
+    def released(state: State) -> State:
+        state = state.but(lease=None, litter=tuple(one for one in state.litter if one not in swept))
+        # After a failure, workers may still be leaving files.
+        return state if failure is None else _failed(state, hold.run_id, failure).littered(hold.run_id)
+
+    swept: tuple[str, ...] = ()
+    state = read_state(hold.output)
+    try:
+        if state.lease is None or state.lease.run_id != hold.run_id:
+            hold.folder.sweep(state)
+        elif failure is None:
+            _sweep(hold.output, state)
+            swept = state.litter
+    finally:
+        state = hold.update(released)
+        _last_look.clear()
+    # Only now is it certain that no worker of ours will still make this run pending.
+    hold.folder.sweep(state)
+
+
+@contextmanager
+def _renewed(hold: Hold) -> Iterator[None]:
+    def renew() -> None:
+        while not ended.wait(_RENEWAL_MS / 2000):
+            with suppress(Error):  # The graph's steps find a lost hold themselves.
+                hold.keep()
+
+    ended = threading.Event()
+    threading.Thread(target=renew, name="slicebeam-lease", daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+def _lock_path(output: str) -> str:
+    if not _files.is_remote(output):
+        return _files.join(output, ".lock")
+    name = hashlib.sha256(output.encode()).hexdigest()[:16]
+    return os.path.join(tempfile.gettempdir(), f"slicebeam-{os.getuid()}-{name}.lock")
+
+
+@contextmanager
+def _lock(output: str, kind: int) -> Iterator[bool]:
+    """Whether we got the lock, which the system frees when its process dies."""
+    path = _lock_path(output)
+    with _files.explained():
+        _files.make_folder(os.path.dirname(path))
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    try:
+        is_ours = False
+        with suppress(OSError):
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+            is_ours = True
+        yield is_ours
+    finally:
+        os.close(descriptor)

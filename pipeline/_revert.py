@@ -1,0 +1,96 @@
+"""Undoes the latest run. The state moves back first, so a killed revert is taken up by whoever comes next."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from slicebeam._text import quote
+from slicebeam.bigtable._open import open_table
+from slicebeam.bigtable._table import SchemaDeniedError
+from slicebeam.errors import JobError
+from slicebeam.pipeline import _progress
+from slicebeam.pipeline._hold import Hold, holding
+from slicebeam.pipeline._job import Job
+from slicebeam.pipeline._planner import output_folder
+from slicebeam.pipeline._recovery import finish_revert, stored_run
+from slicebeam.pipeline._runner import Runner
+from slicebeam.pipeline._state import RunRecord, State, read_state, repair_pointer
+
+
+def revert(
+    job: Job, runner: Runner, watcher: _progress.Watcher | None, run_id: str | None, keep_cells: bool
+) -> dict[str, Any]:
+    output = output_folder(job)
+    _chosen(output, read_state(output), run_id)
+    with holding(output, "revert", runner.is_local) as hold, _progress.watched(output, watcher):
+        state = read_state(output)
+        record = _chosen(output, state, run_id)
+        after = state if state.reverting else _without(state, record)
+        losses = list(_losses(job, hold, record, after, keep_cells))
+        for loss in losses:
+            _progress.warn(loss)
+        state = hold.update(lambda state: state if state.reverting else _without(state, record))
+        repair_pointer(output)
+        rows = finish_revert(job, hold, runner, keep_cells)
+    published = state.latest.run_id if state.latest else None
+    return {
+        "status": "reverted",
+        "run_id": record.run_id,
+        "rows": rows,
+        "published": published,
+        "warnings": losses,
+    }
+
+
+def _chosen(output: str, state: State, run_id: str | None) -> RunRecord:
+    record = state.reverting or (
+        state.pending.run if state.pending else state.runs[-1] if state.runs else None
+    )
+    if record is None:
+        raise JobError(f"{output}: there is no run to revert.\nSee `slicebeam status`.")
+    if run_id not in (None, record.run_id):
+        raise JobError(
+            f"{output}: the latest run is {record.run_id}, not {quote(run_id or '')}.\n"
+            "Runs are reverted one at a time, the latest first. See `slicebeam status`."
+        )
+    if record.removed:
+        raise JobError(
+            f"{output}: keep_runs has removed the files of run {record.run_id}, so its cells are not known.\n"
+            "Export the right data over it."
+        )
+    return record
+
+
+def _without(state: State, record: RunRecord) -> State:
+    runs = tuple(run for run in state.runs if run != record)
+    tokens = tuple(file for file in state.tokens if file.name != record.run_id)
+    return state.but(runs=runs, tokens=tokens, pending=None, reverting=record)
+
+
+def _losses(job: Job, hold: Hold, record: RunRecord, after: State, keep_cells: bool) -> Iterator[str]:
+    """What a revert cannot bring back."""
+    if after.latest and after.latest.removed:
+        yield "keep_runs has removed the previous checkpoint, so none will be published until the next export."
+    if keep_cells:
+        yield "The run's cells stay in the table."
+        return
+    if record.deletes:
+        yield "The cells and rows that this run deleted cannot be brought back."
+    target, _ = stored_run(job, hold, record.run_id)
+    if any(layout.time for layout in target.layouts):
+        yield "A version that an earlier run wrote for the same key and event time was overwritten, and goes too."
+    if target.table is None:
+        return
+    with open_table(target.table, target.settings) as table, suppress(SchemaDeniedError):
+        families = table.families() or {}
+        for name in sorted(families.keys() & {name for layout in target.layouts for name in layout.families}):
+            versions, age_s = families[name].max_versions, families[name].max_age_s
+            if versions == 1:
+                yield f"Family {quote(name)} keeps one version, so the values that this run replaced may be gone."
+            elif versions:
+                yield (
+                    f"Family {quote(name)} keeps {versions} versions. A value comes back only if fewer than "
+                    f"{versions} runs, reverted ones included, have written over it."
+                )
+            if age_s is not None:
+                yield f"Family {quote(name)} keeps {age_s / 86_400:g} days, so older values do not come back."

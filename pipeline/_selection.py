@@ -1,0 +1,88 @@
+"""What a run reads of each query: the part of its input that is ready, and that no committed run has read."""
+
+import os
+import re
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from google.protobuf.any_pb2 import Any as Token
+
+from slicebeam import _files
+from slicebeam._text import plural, quote
+from slicebeam.errors import UnavailableError
+from slicebeam.pipeline import _clock
+from slicebeam.pipeline._job import Job
+from slicebeam.pipeline._queries import Inputs, Query, find_inputs
+from slicebeam.protos.plan_pb2 import ExampleSelector
+from slicebeam.query import _resume, fuse_example_selector
+from slicebeam.query._factories import FactoryItems, load_factory
+from slicebeam.query._source import InputFile
+
+_DATE = re.compile(r"(?<!\d)(19|20)\d\d[-/_]?(0[1-9]|1[0-2])[-/_]?([0-2]\d|3[01])(?!\d)|\b(date|day|dt)=")
+
+
+@dataclass(frozen=True)
+class Selection:
+    inputs: Inputs
+    # What goes before a file's name in the token: the dated folders of its source.
+    prefix: str = ""
+    # What a factory's token will be once the run commits.
+    next_token: Token | None = None
+    changed: list[InputFile] = field(default_factory=list)
+    touched: list[_resume.Consumed] = field(default_factory=list)
+    waiting: list[InputFile] = field(default_factory=list)
+    is_dated: bool = False
+
+
+def select(job: Job, query: Query, as_of: datetime | None, token: Token | None) -> Selection:
+    """`token` is None for a run that reads everything, and empty for the first that does not."""
+    source = query.selector.collection_uri
+    selector = _fused(query.selector, token) if token and token.type_url else _copy(query.selector)
+    selector.collection_uri = _clock.fill_dates(source, as_of)
+    has_fields = selector.collection_uri != source
+    # A folder that files are still to arrive in, or have been cleared from, is no mistake.
+    may_be_empty = token is not None and bool(
+        token.type_url or has_fields or os.path.isdir(_fixed_folder(job, source))
+    )
+    inputs = find_inputs(job, replace(query, selector=selector), may_be_empty)
+    if isinstance(inputs.items, FactoryItems):
+        return _of_factory(job, query, inputs, inputs.items.name, selector)
+    files, waiting = _resume.split_ready(inputs.files, query.ready) if query.ready else (inputs.files, [])
+    if token is None and not files:
+        raise UnavailableError(
+            f"{job._file.resolve(selector.collection_uri)}: {plural(len(waiting), 'file')} found, and none in a "
+            f"folder with {quote(query.ready or '')}.\nRun again when they are complete."
+        )
+    prefix = ""
+    if has_fields and files:
+        prefix = files[0].path.removesuffix(files[0].name).removeprefix(_fixed_folder(job, source))
+    is_dated = has_fields or any(_DATE.search(file.name) for file in files[:1] + files[-1:])
+    if token is None or token.type_url != _resume.TOKEN_TYPE:
+        return Selection(Inputs(files), prefix, waiting=waiting, is_dated=is_dated)
+    unread = _resume.unread_files(selector, files, prefix)
+    return Selection(Inputs(unread.files), prefix, None, unread.changed, unread.touched, waiting, is_dated)
+
+
+def _of_factory(job: Job, query: Query, inputs: Inputs, name: str, selector: ExampleSelector) -> Selection:
+    if not job.incremental:
+        return Selection(inputs, next_token=Token())
+    with job._file.blaming(*query.location):
+        following = load_factory(name).next_token(selector)
+    is_same = selector.HasField("resumption_token") and following == selector.resumption_token
+    return Selection(replace(inputs, files=[]) if is_same else inputs, next_token=following)
+
+
+def _fused(selector: ExampleSelector, token: Token) -> ExampleSelector:
+    return ExampleSelector.FromString(
+        fuse_example_selector(selector.SerializeToString(), token.type_url, token.value)
+    )
+
+
+def _copy(selector: ExampleSelector) -> ExampleSelector:
+    return ExampleSelector.FromString(selector.SerializeToString())
+
+
+def _fixed_folder(job: Job, source: str) -> str:
+    """The source up to its first date or wildcard, ending in a slash."""
+    fixed, *varying = re.split(r"\{as_of|[*?]", source, maxsplit=1)
+    return _files.join(job._file.resolve(fixed[: fixed.rfind("/") + 1] if varying else fixed), "")

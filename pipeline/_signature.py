@@ -1,0 +1,95 @@
+"""The parts of a job that decide what it exports, and how they differ from those that were saved."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from google.protobuf import text_format
+
+from slicebeam import _files
+from slicebeam._text import printable, quote
+from slicebeam.pipeline._queries import Query
+from slicebeam.pipeline._run import Rows
+from slicebeam.query._source import Declared, Source
+
+Signature = dict[str, Any]
+
+_SHOWN_DIFFERENCES = 6
+
+
+def sign(
+    table: str | None, queries: Sequence[Query], sources: Sequence[Source], rows: Sequence[Rows]
+) -> Signature:
+    """Left out: where the files lie, the order of outputs and entries, and what only decides whether a run fails."""
+    cells: dict[str, dict[str, str]] = {}
+    for entry in rows:
+        layout = entry.layout
+        own = cells.setdefault(layout.key.text + (f", salt {layout.key.salt}" if layout.key.salt else ""), {})
+        time = f", at {layout.time.output} in {layout.time.unit}" if layout.time else ""
+        own |= {str(cell): f"{cell.output} as {layout.encoding}{time}" for cell in layout.cells}
+        own |= {"delete": "true"} if layout.deletes else {}
+    return {
+        "table": table,
+        "criteria": [
+            text_format.MessageToString(query.selector.criteria, as_one_line=True) for query in queries
+        ],
+        "outputs": [
+            {out.name: [out.column, out.type.name, out.type.width] for out in one.outputs} for one in sources
+        ],
+        "rows": cells,
+    }
+
+
+def saved_outputs(saved: Signature | None, query: int) -> list[Declared]:
+    outputs = saved["outputs"][query] if saved and query < len(saved["outputs"]) else {}
+    return [Declared(name, *rest) for name, rest in outputs.items()]
+
+
+def differences(saved: Signature, current: Signature) -> str:
+    """A line for each, or nothing."""
+    lines = [
+        f"\n  {label}: saved {_shown(old)}, current {_shown(new)}"
+        for label, old, new in _pairs(saved, current)
+        if old != new
+    ]
+    more = f"\n  and {len(lines) - _SHOWN_DIFFERENCES:,} more" if len(lines) > _SHOWN_DIFFERENCES else ""
+    return "".join(lines[:_SHOWN_DIFFERENCES]) + more
+
+
+def _pairs(saved: Signature, current: Signature) -> Iterator[tuple[str, Any, Any]]:
+    def described(outputs: dict[str, list[Any]], name: str) -> str | None:
+        column, kind, width = outputs.get(name, [None] * 3)
+        return kind and kind + (f"[{width}]" if width else "") + (f" from {column}" if column != name else "")
+
+    yield "table", saved["table"], current["table"]
+    yield "row keys", sorted(saved["rows"]), sorted(current["rows"])
+    yield "number of queries", len(saved["outputs"]), len(current["outputs"])
+    for query, (old, new) in enumerate(zip(saved["outputs"], current["outputs"], strict=False)):
+        yield f"queries.{query}.criteria", saved["criteria"][query], current["criteria"][query]
+        for name in old | new:
+            yield f"queries.{query}, output {quote(name)}", described(old, name), described(new, name)
+    for key in saved["rows"].keys() & current["rows"].keys():
+        old, new = saved["rows"][key], current["rows"][key]
+        for cell in old | new:
+            yield f"rows {quote(key)}, {quote(cell)}", old.get(cell), new.get(cell)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return " and ".join(map(_shown, value)) or "none"
+    return "none" if value in (None, "") else printable(json.dumps(value, ensure_ascii=False))
+
+
+def portable_table(url: str | None, output: str) -> str | None:
+    """A SQLite path counted from the output folder, so that the two can move together."""
+    if url is None or not url.startswith("sqlite:") or _files.is_remote(output):
+        return url
+    path = url.removeprefix("sqlite:")
+    return "sqlite:" + os.path.relpath(path, output)
+
+
+def resolved_table(url: str | None, output: str) -> str | None:
+    if url is None or not url.startswith("sqlite:") or _files.is_remote(output):
+        return url
+    return "sqlite:" + _files.resolve(url.removeprefix("sqlite:"), output)

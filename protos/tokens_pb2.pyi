@@ -1,0 +1,39 @@
+# mypy: disable-error-code="type-arg"
+from google.protobuf import any_pb2 as _any_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class RunTokens(_message.Message):
+    __slots__ = ("format_version", "job", "queries")
+    FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    QUERIES_FIELD_NUMBER: _ClassVar[int]
+    format_version: int
+    job: str
+    queries: _containers.RepeatedCompositeFieldContainer[_any_pb2.Any]
+    def __init__(self, format_version: _Optional[int] = ..., job: _Optional[str] = ..., queries: _Optional[_Iterable[_Union[_any_pb2.Any, _Mapping]]] = ...) -> None: ...
+
+class ConsumedFiles(_message.Message):
+    __slots__ = ("read", "touched")
+    READ_FIELD_NUMBER: _ClassVar[int]
+    TOUCHED_FIELD_NUMBER: _ClassVar[int]
+    read: Files
+    touched: Files
+    def __init__(self, read: _Optional[_Union[Files, _Mapping]] = ..., touched: _Optional[_Union[Files, _Mapping]] = ...) -> None: ...
+
+class Files(_message.Message):
+    __slots__ = ("name", "size", "modified_ns", "digest")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    MODIFIED_NS_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    name: _containers.RepeatedScalarFieldContainer[bytes]
+    size: _containers.RepeatedScalarFieldContainer[int]
+    modified_ns: _containers.RepeatedScalarFieldContainer[int]
+    digest: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, name: _Optional[_Iterable[bytes]] = ..., size: _Optional[_Iterable[int]] = ..., modified_ns: _Optional[_Iterable[int]] = ..., digest: _Optional[_Iterable[bytes]] = ...) -> None: ...
