@@ -39,7 +39,7 @@ def open_source(
     """
     added = [implicit_output(output) for output in declared or () if output.column in IMPLICIT_TYPES]
     from_files = None if declared is None else [o for o in declared if o.column not in IMPLICIT_TYPES]
-    format = format or (detect_format(files) if items is FILES and not direct else "results")
+    format = format or (detect_format(files, from_files) if items is FILES and not direct else "results")
     stored: Source
     if direct:
         stored = ResultsSource(items, DirectDecoder(direct))
