@@ -1,0 +1,1 @@
+"""Embedding tables for ids that come and go."""
