@@ -2,16 +2,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-FUZZ ?= checkpoint tfrecord result packed fcv1 lookalikes
+FUZZ ?= checkpoint tfrecord result packed fcv1 lookalikes paddle
 INSTALLED := $(VENV)/.installed
 EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
 
-.PHONY: demo test test-all-flights test-kills lint protos schema fuzz bench emulator check-install install
+.PHONY: demo demo-embeddings test test-all-flights test-kills lint protos schema fuzz bench emulator check-install install
 
 demo: install
 	$(BIN)/python examples/flights/prepare.py
 	$(BIN)/slicebeam export examples/flights/job.yaml
 	$(BIN)/python examples/flights/show.py
+
+demo-embeddings: install
+	$(BIN)/python examples/embeddings/train.py
+	$(BIN)/python examples/embeddings/nightly.py
 
 test: install
 	$(BIN)/pytest -n 2 $(ARGS)
@@ -31,7 +35,7 @@ protos: install
 	$(BIN)/python protos/generate.py
 
 schema: install
-	$(BIN)/python -m slicebeam.pipeline._schema > docs/job.schema.json
+	$(BIN)/python -m slicebeam.pipeline._schema > pipeline/job.schema.json
 
 fuzz: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris

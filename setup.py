@@ -34,7 +34,7 @@ setup(
     python_requires=">=3.11",
     packages=packages(),
     package_dir={"slicebeam": "slicebeam", **{f"slicebeam.{name}": name for name in NESTED}},
-    package_data={"": ["py.typed", "*.pyi", "*.proto"]},
+    package_data={"": ["py.typed", "*.pyi", "*.proto", "*.schema.json"]},
     entry_points={"console_scripts": ["slicebeam = slicebeam.pipeline._cli:program"]},
     install_requires=[
         "apache-beam[gcp]>=2.78",

@@ -35,7 +35,7 @@ from slicebeam import checkpoint
 
 package = Path(slicebeam.__file__).parent
 assert package.is_relative_to(sys.prefix), package
-for pattern in ["py.typed", "protos/*.proto", "protos/*.pyi"]:
+for pattern in ["py.typed", "protos/*.proto", "protos/*.pyi", "pipeline/job.schema.json"]:
     assert any(package.glob(pattern)), f"{pattern} was not installed"
 installed = {file.parts[0] for file in importlib.metadata.files("slicebeam")}
 assert all(name.startswith("slicebeam") or name == ".." for name in installed), installed

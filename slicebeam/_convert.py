@@ -50,10 +50,19 @@ def normalize(column: pa.Array | pa.ChunkedArray, label: str) -> pa.Array:
             f"{label} has the type {column.type}, which no output can hold.\n"
             "Cast it to integers, floats, bools, strings, bytes or lists of one length, or leave it out."
         )
-    kind = ValueType(type_name, _first_width(column, label) if is_list else None)
+    return convert(column, ValueType(type_name, _first_width(column, label) if is_list else None), label)
+
+
+def convert(column: pa.Array | pa.ChunkedArray, kind: ValueType, label: str) -> pa.Array:
+    """The column in that type, by the rules for a job's outputs. A value that does not fit is an error."""
     parts, rows = [pa.nulls(0, kind.arrow)], 0
     for chunk in column.chunks if isinstance(column, pa.ChunkedArray) else [column]:
-        part, misfits = _cast.cast(chunk, kind)
+        try:
+            part, misfits = _cast.cast(chunk, kind)
+        except _cast.Mismatch as mismatch:
+            raise DataError(
+                f"{label} is declared {kind}, but {mismatch}.\nCorrect its type, or convert it first."
+            ) from None
         if misfits:
             index = min(misfits)
             raise DataError(

@@ -6,9 +6,8 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from slicebeam import _batch, _columns, _convert
+from slicebeam import _batch, _convert
 from slicebeam._batch import Batch
 from slicebeam._columns import ValueType
 from slicebeam._text import listed, quote, suggest
@@ -133,8 +132,9 @@ class Gatherer:
             return pa.nulls(len(column), self.types[name].arrow)
         if pa.types.is_null(column.type):
             raise DataError(f"{label} holds only nulls in one batch, so its type is unknown.\nGive types.")
-        normal = _convert.normalize(column, label)
-        return _cast(normal, self.types[name], label) if self.types and self._declared else normal
+        if self.types and self._declared:
+            return _convert.convert(column, self.types[name], label)
+        return _convert.normalize(column, label)
 
     def _label(self, name: str) -> str:
         return f"{self._place}: column {quote(name)}"
@@ -156,28 +156,3 @@ def _other_columns(place: str, one: list[str], other: list[str]) -> DataError:
         f"{place}: some rows have the columns {listed(one)}, and others {listed(other)}.\n"
         "Give all of them the same columns, or choose the common ones with types."
     )
-
-
-def _cast(column: pa.Array, kind: ValueType, label: str) -> pa.Array:
-    """Numbers may be rounded to a float or a double. No other value changes."""
-    found = ValueType.of(column)
-    if found == kind:
-        return column
-    floats = ("float", "double")
-    rounds = kind.name in floats and (found.is_integer or found.name in floats)
-    exact = (found.is_integer and kind.is_integer) or (found.is_text and kind.is_text)
-    if found.width != kind.width or not (rounds or exact):
-        raise DataError(
-            f"{label} is declared {kind}, but holds {found}.\nCorrect types, or convert it in a Map."
-        )
-    try:
-        cast = column.cast(kind.arrow, safe=exact)
-    except pa.ArrowInvalid as error:
-        raise DataError(f"{label} does not fit {kind} ({error}).\nDeclare a type that holds it.") from error
-    if (found.name, kind.name) == ("double", "float") and _infinities(cast) != _infinities(column):
-        raise DataError(f"{label} has a value too large for a float.\nDeclare it double.")
-    return cast
-
-
-def _infinities(column: pa.Array) -> int:
-    return pc.is_inf(_columns.flatten(column)).true_count

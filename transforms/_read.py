@@ -1,7 +1,7 @@
 """ReadExampleQueries: a source's files as Arrow record batches."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import apache_beam as beam
 import pyarrow as pa
@@ -9,25 +9,39 @@ import pyarrow as pa
 from slicebeam import _files
 from slicebeam._batch import rebatch, refuse
 from slicebeam._files import StrPath
-from slicebeam._text import quote
+from slicebeam._text import quote, suggest
 from slicebeam.errors import JobError
+from slicebeam.query._csv_options import parse_options
 from slicebeam.query._listing import can_be_files, group_inputs, list_inputs
-from slicebeam.query._open import open_source
+from slicebeam.query._open import FORMATS, open_source
 from slicebeam.query._source import Shard, Source
 from slicebeam.transforms._declared import Spelled, parse_outputs
 
 
 @beam.typehints.with_output_types(pa.RecordBatch)
 class ReadExampleQueries(beam.PTransform):
-    """Reads a path, a glob or a folder. `outputs` is spelled as in a job; the default is every column.
+    """Reads a path, a glob or a folder. `outputs`, `format` and `csv` are spelled as in a job's query.
 
     The files are listed when the transform is applied. A bad record fails the pipeline.
     """
 
-    def __init__(self, source: StrPath, outputs: Spelled | None = None) -> None:
+    def __init__(
+        self,
+        source: StrPath,
+        outputs: Spelled | None = None,
+        *,
+        format: str | None = None,
+        csv: Mapping[str, object] | None = None,
+    ) -> None:
         super().__init__()
         self._uri = os.fspath(source) and _files.resolve(os.fspath(source), os.getcwd())
         self._declared = parse_outputs(outputs, "ReadExampleQueries")
+        if format not in (None, *FORMATS):
+            raise JobError(
+                f"ReadExampleQueries: there is no format {quote(str(format))}.\n{suggest(str(format), FORMATS)}"
+            )
+        self._format = format
+        self._options = None if csv is None else parse_options(csv, "ReadExampleQueries, csv")
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         if not can_be_files(self._uri):
@@ -39,7 +53,9 @@ class ReadExampleQueries(beam.PTransform):
         if not files:
             raise JobError(f'ReadExampleQueries: no file matches "{self._uri}".\nCheck the source.')
         with _files.explained():
-            source = open_source(files, self._declared, aligned=True)
+            source = open_source(
+                files, self._declared, aligned=True, format=self._format, options=self._options
+            )
         # Grouping spreads the work on every runner, which Reshuffle does not.
         return (
             begin

@@ -1,6 +1,5 @@
 """ReadFromBigtable: a range of a table's rows as typed Arrow record batches."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -9,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from slicebeam import _files
 from slicebeam._columns import ValueType
 from slicebeam._text import quote
 from slicebeam.bigtable import _cells, _limits
-from slicebeam.bigtable._open import open_table, parse_table_url, prepare_table
+from slicebeam.bigtable._keywords import absolute_url
+from slicebeam.bigtable._open import open_table, prepare_table
 from slicebeam.bigtable._reading import (
     Cells,
     KeyRange,
@@ -71,9 +70,7 @@ class ReadFromBigtable(beam.PTransform):
         app_profile: str | None = None,
     ) -> None:
         super().__init__()
-        parse_table_url(table)
-        if table.startswith("sqlite:"):
-            table = "sqlite:" + _files.resolve(table.removeprefix("sqlite:"), os.getcwd())
+        table = absolute_url(table)
         _cells.check_encoding(encoding)
         columns = [
             _column(name, kind, family) for name, kind in (parse_types(types or {}, _NAME) or {}).items()

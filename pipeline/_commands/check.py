@@ -15,6 +15,7 @@ from slicebeam.pipeline._terminal import facts, grid, progress, shown_json, show
 # From none of a stretch's keys to all of them.
 _SHADES = " .:+*##@@"
 _SHOWN_CHARACTERS = 40
+_SHOWN_LINES = 100
 
 
 def run(arguments: Namespace) -> Report:
@@ -48,7 +49,7 @@ def _overview(data: dict[str, Any]) -> Iterator[RenderableType]:
         [name, tensor["type"], str(tensor["shape"]), f"{tensor['nulls']:,}", byte_size(tensor["bytes"])]
         for name, tensor in data["tensors"].items()
     ]
-    yield grid(["Tensor", "Type", "Shape", "Nulls", "Size"], lines)
+    yield grid(["Tensor", "Type", "Shape", "Nulls", "Size"], _first(lines))
 
 
 def _entry(number: int, entry: dict[str, Any]) -> Iterator[RenderableType]:
@@ -70,7 +71,7 @@ def _entry(number: int, entry: dict[str, Any]) -> Iterator[RenderableType]:
         cells = [
             [name, *(_cut(shown_json(one["cells"][name])) for one in samples)] for name in samples[0]["cells"]
         ]
-        yield grid(["Samples", *[""] * len(samples)], [keys, *cells])
+        yield grid(["Samples", *[""] * len(samples)], [keys, *_first(cells)])
     if spread := entry["spread"]:
         bars = [
             "|" + "".join(_SHADES[round(share * (len(_SHADES) - 1))] for share in shares) + "|"
@@ -78,6 +79,13 @@ def _entry(number: int, entry: dict[str, Any]) -> Iterator[RenderableType]:
         ]
         labels = [_cut(shown_key(key)) for key in spread["first_keys"]]
         yield grid(["Keys from", "Writes, first to last"], list(zip(labels, bars, strict=True)))
+
+
+def _first(lines: list[list[str]]) -> list[list[str]]:
+    if len(lines) <= _SHOWN_LINES:
+        return lines
+    rest = f"and {len(lines) - _SHOWN_LINES:,} more: see --json"
+    return [*lines[:_SHOWN_LINES], [rest, *[""] * (len(lines[0]) - 1)]]
 
 
 def _cut(text: str) -> str:

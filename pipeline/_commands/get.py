@@ -33,8 +33,9 @@ _NO_SUCH_ROW = 1
 def run(arguments: Namespace) -> Report:
     job = load_job(arguments.job, dict(arguments.set))
     url, _, load, _ = latest_load(job)
-    layouts = _choose(load.layouts, [name for name, _ in arguments.fields])
-    columns = {name: _parse(name, text, load.types[name]) for name, text in arguments.fields}
+    fields = [_split_again(f"{name}={text}", load.layouts) for name, text in arguments.fields]
+    layouts = _choose(load.layouts, [name for name, _ in fields])
+    columns = {name: _parse(name, text, load.types[name]) for name, text in fields}
     by_key: dict[bytes, list[RowLayout]] = {}
     for layout in layouts:
         key = layout.keys(columns)[0].as_py()
@@ -52,6 +53,13 @@ def run(arguments: Namespace) -> Report:
         stacked(*(part for row in rows for part in _shown(row))),
         0 if found else _NO_SUCH_ROW,
     )
+
+
+def _split_again(assignment: str, layouts: Sequence[RowLayout]) -> tuple[str, str]:
+    """A field's name may itself hold "=", which the command line cannot know."""
+    names = [name for one in layouts for name in one.key.fields if assignment.startswith(f"{name}=")]
+    name = max(names, key=len, default=assignment.partition("=")[0])
+    return name, assignment[len(name) + 1 :]
 
 
 def _choose(layouts: Sequence[RowLayout], given: list[str]) -> list[RowLayout]:

@@ -16,7 +16,7 @@ from slicebeam import _files
 from slicebeam._columns import Output
 from slicebeam._text import plural, printable, quote, suggest
 from slicebeam.bigtable._keys import KeyTemplate
-from slicebeam.errors import JobError
+from slicebeam.errors import DataError, JobError
 from slicebeam.pipeline import _progress
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._draft import PLACE_FIELDS, Draft, draft_job, draft_warnings
@@ -25,7 +25,7 @@ from slicebeam.pipeline._terminal import progress
 from slicebeam.query._detect import detect_format
 from slicebeam.query._listing import can_be_files, list_inputs
 
-_SCHEMA = Path(__file__).resolve().parents[2] / "docs" / "job.schema.json"
+_SCHEMA = Path(__file__).resolve().parents[1] / "job.schema.json"
 _PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off|y|n)$)[A-Za-z_/][\w./=-]*", re.ASCII)
 
 
@@ -40,6 +40,8 @@ def run(arguments: Namespace) -> Report:
     files = list_inputs(source) if arguments.source and can_be_files(source) else []
     if not files:
         raise JobError(f"no file matches {source}.\nGive a file, a folder, or a glob in quotes.")
+    if not any(file.size for file in files):
+        raise DataError(f"{files[0].path}: the file is empty.\nGive files that hold rows.")
     options = csv_options(dict(arguments.csv))
     format = arguments.format or ("csv" if options else detect_format(files))
     with progress() as watcher, _files.explained():
@@ -48,7 +50,7 @@ def run(arguments: Namespace) -> Report:
     for warning in warnings:
         _progress.warn(printable(warning))
     lines = [
-        f"# yaml-language-server: $schema={_SCHEMA.as_uri() if _SCHEMA.exists() else _SCHEMA.name}",
+        f"# yaml-language-server: $schema={_SCHEMA.as_uri()}",
         f"# {plural(draft.rows, 'row')} in {plural(len(files), 'file')}. "
         "Next: slicebeam check JOB, then slicebeam export JOB.",
         *(line for warning in warnings for line in _comment(f"Warning: {warning}")),

@@ -1,6 +1,7 @@
 """`slicebeam inspect`."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 from slicebeam import _files
@@ -10,26 +11,32 @@ from slicebeam._text import byte_size, listed, plural, quote
 from slicebeam.checkpoint._catalog import listed_tensors
 from slicebeam.checkpoint._open import is_checkpoint_file, open_checkpoint
 from slicebeam.checkpoint._v1 import V1Checkpoint
+from slicebeam.errors import JobError
 from slicebeam.pipeline._commands import Report
+from slicebeam.pipeline._stored_columns import read_all
 from slicebeam.pipeline._terminal import facts, grid, stacked
 from slicebeam.pipeline._values import shown_value, to_json
 from slicebeam.query._detect import detect_format
 from slicebeam.query._format import Request, Unusable
-from slicebeam.query._listing import list_inputs
+from slicebeam.query._listing import can_be_files, list_inputs
 from slicebeam.query._open import open_format, open_source
-from slicebeam.query._source import Source, Span
+from slicebeam.query._source import InputFile, Source
 from slicebeam.query._tabular import TabularSource
 
 _FIRST_VALUES = 5
 _SHOWN_SLICES = 3
 _SHOWN_CHUNKS = 10
-_KINDS = {"v1": "A V1 checkpoint", "v2": "A V2 checkpoint", "appended": "An appended-slices file"}
+_KINDS = {
+    "v1": "A V1 checkpoint",
+    "v2": "A V2 checkpoint",
+    "appended": "An appended-slices file",
+    "empty": "An empty source",
+}
 
 
 def run(arguments: Namespace) -> Report:
-    path = arguments.path
-    data = _checkpoint(path) if not _files.stat(path) or is_checkpoint_file(path) else _query_input(path)
-    kind = _KINDS.get(data["kind"], f"A {data['kind']} file")
+    data = _describe(arguments.path)
+    kind = _KINDS.get(data["kind"]) or plural(data["files"], f"{data['kind']} file")
     chunks = [
         f"{byte_size(chunk['bytes'])} at {chunk['offset']:,}: {listed(chunk['tensors'])}"
         for chunk in data.get("chunks", ())
@@ -59,6 +66,17 @@ def run(arguments: Namespace) -> Report:
 
 def _cut(items: list[str], most: int) -> list[str]:
     return items if len(items) <= most else [*items[: most - 1], f"and {len(items) - most + 1:,} more"]
+
+
+def _describe(path: str) -> dict[str, Any]:
+    if _files.stat(path):
+        return _checkpoint(path) if is_checkpoint_file(path) else _query_input(path, list_inputs(path))
+    try:
+        return _checkpoint(path)
+    except JobError:
+        if path and can_be_files(path) and (files := list_inputs(path)):
+            return _query_input(path, files)
+        raise
 
 
 def _checkpoint(path: str) -> dict[str, Any]:
@@ -92,9 +110,8 @@ def _checkpoint(path: str) -> dict[str, Any]:
     return data
 
 
-def _query_input(path: str) -> dict[str, Any]:
-    """The tensors that exporting the file would give."""
-    files = list_inputs(path)
+def _query_input(path: str, files: Sequence[InputFile]) -> dict[str, Any]:
+    """The tensors that exporting the files would give."""
     format = detect_format(files)
     unusable: dict[str, str] = {}
     source: Source
@@ -115,9 +132,10 @@ def _query_input(path: str) -> dict[str, Any]:
         }
         for output in source.outputs
     }
-    for batch in source.read((Span(files[0]),), refuse) if tensors else ():
+    for batch in read_all(source, files, refuse) if tensors else ():
         for name, column in batch.columns.items():
             tensors[name]["shape"][0] += len(column)
             first = tensors[name]["first_values"]
             first += column[: _FIRST_VALUES - len(first)].to_pylist()
-    return {"path": path, "kind": format, "tensors": tensors, "unusable": unusable}
+    kind = format if any(file.size for file in files) else "empty"
+    return {"path": path, "kind": kind, "files": len(files), "tensors": tensors, "unusable": unusable}

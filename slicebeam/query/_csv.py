@@ -19,7 +19,7 @@ from slicebeam.query._csv_numbers import EXACT_BELOW
 from slicebeam.query._csv_options import Options
 from slicebeam.query._csv_rows import Rows, Table
 from slicebeam.query._csv_text import SET_ENCODING, UNREADABLE, Text
-from slicebeam.query._format import Block, Columns, Format, Request, Unusable
+from slicebeam.query._format import Block, Columns, Format, Request, Unusable, in_every_file
 from slicebeam.query._source import InputFile, Span
 
 # A column gets the first that holds all its values, and is otherwise a string.
@@ -180,19 +180,20 @@ def open_format(request: Request) -> tuple[Format, Columns]:
     declared = request.declared or ()
     format = CsvFormat(Options(**request.options), frozenset(canonical(one.column) for one in declared))
     untyped = [one.column for one in declared if not one.type]
+    is_typed = request.declared is not None and not untyped
     columns: dict[str, ValueType | Unusable] = {}
     guesses: dict[str, _Guess] = {}
     unnamed: set[str] = set()
-    has_rows = False
+    held: dict[frozenset[str], str] = {}
     for file in request.files:
         table = format.table(file)
         layout = table.layout
         unnamed.update(layout.unnamed)
         for name in (*layout.names, *(one.column for one in declared if layout.find(one.column))):
             columns.setdefault(name, ValueType("string"))
-        if request.declared is not None and not untyped:
-            if columns:
-                return format, columns
+        if is_typed:
+            if columns and all(one.column in columns for one in declared):
+                break
             continue
         found = {name: layout.find(name) for name in untyped or layout.names}
         for name, indexes in found.items():
@@ -200,15 +201,18 @@ def open_format(request: Request) -> tuple[Format, Columns]:
                 columns[name] = Unusable("shares its name with another column")
         indexes_of = {name: indexes[0] for name, indexes in found.items() if len(indexes) == 1}
         guesses |= {name: _Guess() for name in indexes_of if name not in guesses}
-        has_rows |= _scan(table, indexes_of, guesses)
-    if not has_rows:
+        if _scan(table, indexes_of, guesses):
+            held.setdefault(frozenset(layout.names), file.name)
+    if is_typed:
+        return format, columns
+    if not held:
         return format, {}
     for name, guess in guesses.items():
         if name in unnamed and not guess.has_values and not declared:
             del columns[name]  # Left by a separator at the end of each line.
         elif not isinstance(columns[name], Unusable):
             columns[name] = guess.result()
-    return format, columns
+    return format, in_every_file(columns, held) if request.thorough else columns
 
 
 def _scan(table: Table, indexes: dict[str, int], guesses: dict[str, _Guess]) -> bool:

@@ -1,6 +1,7 @@
 """Tells a source's format from its content."""
 
 import codecs
+import os
 import re
 import zipfile
 import zlib
@@ -10,12 +11,21 @@ from contextlib import suppress
 from slicebeam import _files
 from slicebeam.checkpoint._open import is_checkpoint_file
 from slicebeam.errors import DataError, JobError
-from slicebeam.query import _lookalikes, _tfrecord
+from slicebeam.query import _lookalikes, _paddle_files, _tfrecord
 from slicebeam.query._items import _bare_message
 from slicebeam.query._lookalikes import BOTH, EXAMPLE, RESULTS
 from slicebeam.query._source import Declared, InputFile, Span
 
 _HEAD_BYTES = 4096
+_PROBED_FILES = 8
+_NOUNS = {
+    None: "a TFRecord file",
+    RESULTS: "a query result",
+    "parquet": "a Parquet file",
+    "csv": "a text file",
+    "checkpoint": "a checkpoint",
+    "fcv1": "an FCv1 report",
+}
 # How much is searched for proof of what the records are.
 _SEARCHED_RECORDS, _SEARCHED_BYTES = 1_000, 8 << 20
 # UTF-32 first, since its little-endian mark starts with UTF-16's.
@@ -58,13 +68,33 @@ def detect_format(files: Sequence[InputFile], declared: Sequence[Declared] | Non
     for index, file in enumerate(files):
         with _tfrecord.open_records(file.path) as content:
             head = content.head(_HEAD_BYTES)
+            if _paddle_files.is_shard(file.path, head):
+                return "paddle"
             if not head:
                 continue
-            if not content.is_framed:
-                return _unframed_format(file.path, content, head)
+            unframed = None if content.is_framed else _unframed_format(file.path, content, head)
+        _refuse_mixture(file, unframed, files[index + 1 :])
+        if unframed:
+            return unframed
         types = {one.column.encode(errors="replace"): one.type for one in declared or () if one.type}
         return _record_format(files[index:], types)
     return RESULTS
+
+
+def _refuse_mixture(first: InputFile, format: str | None, others: Sequence[InputFile]) -> None:
+    """Looks at one file of each suffix. Else a stray README would have the data read, and blamed, as CSV."""
+    by_suffix = {os.path.splitext(file.name)[1]: file for file in others if file.size}
+    for other in list(by_suffix.values())[:_PROBED_FILES]:
+        found = format
+        # Damage is reported by the reader, in input order.
+        with suppress(DataError), _tfrecord.open_records(other.path) as content:
+            if head := content.head(_HEAD_BYTES):
+                found = None if content.is_framed else _unframed_format(other.path, content, head)
+        if (found or RESULTS) != (format or RESULTS):
+            raise DataError(
+                f"{other.path}: this seems to be {_NOUNS[found]}, but {first.path} {_NOUNS[format]}.\n"
+                'A source has one format: choose its files with a glob, such as "data/*.parquet".'
+            )
 
 
 def _unframed_format(path: str, content: _tfrecord.RecordFile, head: bytes) -> str:

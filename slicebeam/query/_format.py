@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from slicebeam._batch import OnReject
 from slicebeam._columns import Output, ValueType
+from slicebeam._text import quote
 from slicebeam.query._source import Declared, InputFile, Span
 
 # Far above real use. A file that claims more is refused before anything is allocated for it.
@@ -68,3 +69,9 @@ class Format(Protocol):
 
     def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[Block]:
         """The columns that these outputs take. One that the file lacks is left out."""
+
+
+def in_every_file(columns: Columns, held: Mapping[frozenset[str], str]) -> Columns:
+    """Marks the columns that a file with rows lacks. `held` has a file's name for each set of columns."""
+    lacking = {name: file for names, file in reversed(list(held.items())) for name in columns.keys() - names}
+    return {**columns, **{name: Unusable(f"is missing from {quote(file)}") for name, file in lacking.items()}}

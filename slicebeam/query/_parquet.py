@@ -15,7 +15,7 @@ from slicebeam._columns import Output, ValueType
 from slicebeam._text import printable
 from slicebeam.errors import DataError
 from slicebeam.query import _partitions, _source
-from slicebeam.query._format import MAX_NESTING, Block, Columns, Format, Request, Unusable
+from slicebeam.query._format import MAX_NESTING, Block, Columns, Format, Request, Unusable, in_every_file
 from slicebeam.query._source import InputFile, Span
 
 _BUFFER_BYTES = 1 << 20
@@ -63,9 +63,13 @@ def open_format(request: Request) -> tuple[Format, Columns]:
     wanted = {output.column: output for output in request.declared or ()}
     is_typed = bool(wanted) and all(output.type for output in wanted.values())
     columns: dict[str, ValueType | Unusable] = {}
+    held: dict[frozenset[str], str] = {}
     for input_file in request.files:
         with _opened(input_file) as file:
-            for name, arrow in _leaf_types(file.schema_arrow, input_file).items():
+            stored = _leaf_types(file.schema_arrow, input_file)
+            if file.metadata.num_rows and request.thorough:
+                held.setdefault(frozenset([*stored, *_partitions.partitions(input_file)]), input_file.name)
+            for name, arrow in stored.items():
                 known = columns.get(name, _ONLY_NULLS)
                 widths: Iterable[int | None]
                 # Only data tells a list's width, so it is looked for once.
@@ -76,9 +80,10 @@ def open_format(request: Request) -> tuple[Format, Columns]:
                 else:
                     widths = _widths(file, name, request.thorough)
                 columns[name] = _combine(known, _column_type(arrow, widths))
-        if is_typed and all(columns.get(name) != _ONLY_NULLS for name in wanted):
+        in_files = wanted.keys() - _partitions.partitions(input_file)
+        if is_typed and all(columns.get(name, _ONLY_NULLS) != _ONLY_NULLS for name in in_files):
             break
-    return ParquetFormat(), {**_partitions.partition_types(request.files), **columns}
+    return ParquetFormat(), in_every_file({**_partitions.partition_types(request.files), **columns}, held)
 
 
 @contextmanager

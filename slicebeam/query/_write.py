@@ -94,7 +94,8 @@ def _map_entries(name: str, column: pa.Array, bounds: NDArray[np.int64]) -> pa.A
     else:
         encoded = _binary.from_rows(_columns.to_numpy(values))
     lists = _binary.from_offsets(_binary.offsets(encoded)[bounds * (kind.width or 1)], _binary.data(encoded))
-    if not kind.is_text:
+    # Protobuf leaves out an empty run. Written, it would read as a tf.Example's one empty string.
+    if not kind.is_text and len(values):
         lists = _packed.bytes_fields(1, lists)
     field = _decoder.Values.DESCRIPTOR.fields_by_name[_decoder.values_field(kind.name)].number
     vectors = _packed.bytes_fields(2, _packed.bytes_fields(field, lists))

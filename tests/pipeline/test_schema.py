@@ -10,7 +10,7 @@ from slicebeam.pipeline import load_job
 from slicebeam.pipeline._schema import job_schema
 from tests.support.emulator import ROOT
 
-PUBLISHED = json.loads((ROOT / "docs" / "job.schema.json").read_text())
+PUBLISHED = json.loads((ROOT / "pipeline" / "job.schema.json").read_text())
 VALIDATOR = Draft202012Validator(PUBLISHED)
 
 

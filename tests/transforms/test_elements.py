@@ -42,6 +42,7 @@ def test_batches_are_bounded_by_rows_and_by_bytes_before_the_flush():
     [
         ("uint64", [2**64 - 1, 0, None]),
         ("double", [1, 2.5]),
+        ("int64", [2.0, None]),
         ("float", [float("inf"), 0.5]),
         ("bytes", [b"a\0", b""]),
         ("string", [None, None]),
@@ -63,16 +64,17 @@ def test_numpy_values_give_their_own_types():
 @pytest.mark.parametrize(
     ("kind", "values", "message"),
     [
-        ("int64", [1.5], "declared int64, but holds double"),
+        ("int64", [1.5], "holds 1.5, which int64 cannot hold exactly"),
         ("int64", ["1"], "declared int64, but holds string"),
-        ("float", [True], "declared float, but holds bool"),
-        ("int32", [2**31], "does not fit int32"),
-        ("uint64", [-1], "does not fit uint64"),
+        ("float", [2**24 + 1], "which float cannot hold"),
+        ("int32", [2**31], "which int32 cannot hold"),
+        ("uint64", [-1], "which uint64 cannot hold"),
         ("int64", [2**63], "values of one type"),
         ("int64", [1, "a"], "values of one type"),
-        ("float", [1e300], "too large for a float"),
-        ("string", [b"\xff"], "does not fit string"),
-        (PAIR, [[1.0, 2.0, 3.0]], r"declared float\[2\], but holds double\[3\]"),
+        ("float", [1e300], "which float cannot hold"),
+        ("string", [b"\xff"], "not UTF-8"),
+        (PAIR, [[1.0, 2.0, 3.0]], "3 values, not 2, in row 0"),
+        (PAIR, [1.0], r"declared float\[2\], but holds one value a row"),
         (PAIR, [[1.0, 2.0], [1.0]], "1 value, not 2, in row 1"),
     ],
 )

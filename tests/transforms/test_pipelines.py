@@ -156,3 +156,25 @@ def test_the_example_writes_its_checkpoint(tmp_path):
     runpy.run_path(str(ROOT / "examples" / "own_pipeline.py"))["main"](tmp_path)
     expected = {"trip_id": np.array([b"a", b"c"], object), "fare_per_km": np.float32([3, 2.5])}
     stock.assert_same(stock.load(tmp_path / "trips.ckpt"), expected)
+
+
+def test_format_and_csv_settle_what_a_file_does_not_tell(tmp_path):
+    (tmp_path / "a").write_text("[[x]]\tday\n1\t02/01/1970\n")
+    read = ReadExampleQueries(tmp_path / "a", format="csv", csv={"dates": "day_first", "separator": "tab"})
+    assert [batch.to_pydict() for batch in collect(lambda p: p | read)] == [
+        {"[[x]]": [1], "day": [86_400_000_000]}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"format": "parket"}, 'Did you mean "parquet"'),
+        ({"csv": {"seperator": ";"}}, 'Did you mean "separator"'),
+        ({"csv": {"dates": "uk"}}, "dates cannot be 'uk'.*\n.*day_first"),
+        ({"csv": ";"}, "not a dict"),
+    ],
+)
+def test_a_wrong_format_or_csv_key_is_refused_at_once(keywords, message):
+    with pytest.raises(JobError, match=message):
+        ReadExampleQueries("data", **keywords)
