@@ -16,10 +16,11 @@ from slicebeam.checkpoint._catalog import read_catalog
 from slicebeam.checkpoint._merge import _write_merged
 from slicebeam.checkpoint._v1 import V1Checkpoint
 from slicebeam.protos.example_query_result_pb2 import ExampleQueryResult
-from slicebeam.query import _decoder, _fcv1, _lookalikes, _tfrecord
+from slicebeam.query import _decoder, _fcv1, _lookalikes, _paddle_memory, _tfrecord
 from slicebeam.query._decoder import BadRecord, ResultDecoder, values_field
 from slicebeam.query._source import InputFile, Span
 from slicebeam.query._tensors import TensorFormat
+from slicebeam.sparse import _paddle_shards, _paddle_text
 from tests.support.reports import report
 
 COLUMNS = {
@@ -166,6 +167,31 @@ def parse_lookalikes(data: bytes) -> None:
         assert _lookalikes.readings(written, {}) != {_lookalikes.EXAMPLE}
 
 
+def paddle_seeds(_: Path) -> list[bytes]:
+    return [
+        b"# note\n7\t2\t0\t1\t0.5,-1e-07\r\n18446744073709551615\t3,4\n",
+        b"3 0 0 0.1 1 0 0.05 1\n14 0 0 2 2 2 0.07 1.25 5e-05 -3 0\n",
+        b"# note\nparam=e\nshard_id=0\nrow_names=Param,LearningRate\nrow_dims=1,1\ncount=2\n",
+    ]
+
+
+def parse_paddle(data: bytes) -> None:
+    """Each line is either blamed, or read as Python reads it."""
+    with suppress(DataError):
+        _paddle_shards.parse_meta(data, "input")
+    lines = _paddle_text.Lines(data)
+    rows = _paddle_text.parse_rows(lines, 2)
+    assert len(rows.ids) + len(lines.faults()) == len(lines.numbers)
+    texts = data.split(b"\n")
+    for number, values in zip(lines.numbers[lines.is_sound], rows.values, strict=True):
+        plain = [float(text) for text in texts[number].split(b"\t")[-1].split(b",")]
+        assert np.allclose(values, plain, rtol=1e-6, atol=1e-44)
+    sample = _paddle_memory.sampled(_paddle_text.Lines(data), {})
+    for layout in _paddle_memory.likeliest(sample, None) if sample else ():
+        ids, embeddings = _paddle_memory.parse(_paddle_text.Lines(data), layout)
+        assert embeddings.shape == (len(ids), layout.width)
+
+
 TARGETS: dict[str, tuple[Callable[[Path], list[bytes]], Callable[[bytes], None]]] = {
     "checkpoint": (checkpoint_seeds, parse_checkpoint),
     "tfrecord": (tfrecord_seeds, parse_tfrecord),
@@ -173,4 +199,5 @@ TARGETS: dict[str, tuple[Callable[[Path], list[bytes]], Callable[[bytes], None]]
     "packed": (packed_seeds, parse_packed),
     "fcv1": (fcv1_seeds, parse_fcv1),
     "lookalikes": (result_seeds, parse_lookalikes),
+    "paddle": (paddle_seeds, parse_paddle),
 }

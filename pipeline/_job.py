@@ -109,7 +109,7 @@ class QueryKeys(Keys):
     """A path, a glob or a folder; or a collection that a factory handles."""
     criteria: Annotated[str | dict[str, Any], BeforeValidator(_text_or_mapping)] | None = None
     """The selector's criteria, for a factory."""
-    format: Literal["results", "parquet", "csv", "tfexample", "checkpoint", "fcv1"] | None = None
+    format: Literal["results", "parquet", "csv", "tfexample", "checkpoint", "fcv1", "paddle"] | None = None
     """Default: told from the content."""
     ready: Annotated[str, Field(pattern=r"^[^/\x00]+$")] | None = None
     """The name of a marker file, such as _SUCCESS. A folder without it waits."""

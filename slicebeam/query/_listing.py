@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from slicebeam import _files
 from slicebeam._files import FileInfo
-from slicebeam.query import _checkpoint_files, _source
+from slicebeam.query import _checkpoint_files, _paddle_files, _source
 from slicebeam.query._source import InputFile, Shard, Span
 
 # Opening a file costs about as much as reading a small one, so their number bounds a shard too.
@@ -20,8 +20,9 @@ def list_inputs(uri: str) -> list[InputFile]:
     """The files of a path, a folder or a glob, sorted by path. A name that exists is never a pattern.
 
     A checkpoint is one input however many files it has, and a folder with a pointer has only its latest.
+    The meta files of a Paddle save are no inputs.
     """
-    return _checkpoint_files.as_inputs(uri, _list_files(uri))
+    return _checkpoint_files.as_inputs(uri, _paddle_files.without_metas(_list_files(uri)))
 
 
 def _list_files(uri: str) -> list[InputFile]:

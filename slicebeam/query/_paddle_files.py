@@ -1,0 +1,34 @@
+"""Which of a source's files are the shards of a Paddle save."""
+
+import re
+
+from slicebeam import _files
+from slicebeam.errors import DataError
+from slicebeam.query._source import InputFile
+from slicebeam.sparse._paddle_shards import BLOCK, PART
+
+_BLOCK_LINE = re.compile(rb"(#.*\n|\r?\n)*[0-9]+\t([0-9]+\t[0-9]+\t[01]\t)?[-0-9]")
+_PART_LINE = re.compile(rb"[0-9]+( [-+.0-9a-z]+){6}")
+
+
+def without_metas(files: list[InputFile]) -> list[InputFile]:
+    """A meta file only describes the shard beside it."""
+    shards = [file for file in files if not (named := BLOCK.search(file.name)) or named["kind"] == "txt"]
+    if files and not shards:
+        raise DataError(
+            f"{files[0].path}: this only describes a shard of a Paddle save.\n"
+            "Give the save's folder, with the .txt files in it."
+        )
+    return shards
+
+
+def meta_path(block_path: str) -> str:
+    path = re.sub(r"\.txt(\.gz)?$", ".meta", block_path)
+    return path + ".gz" if not _files.stat(path) and _files.stat(path + ".gz") else path
+
+
+def is_shard(path: str, head: bytes) -> bool:
+    """Bare numbers might be anything, so the name must agree. A delta's shard may be empty."""
+    if BLOCK.search(path):
+        return bool(_BLOCK_LINE.match(head) or _files.stat(meta_path(path)))
+    return bool(PART.search(path) and (not head or _PART_LINE.match(head)))
