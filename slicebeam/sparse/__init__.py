@@ -1,1 +1,5 @@
 """Embedding tables for ids that come and go."""
+
+from slicebeam.sparse._table import SparseTable
+
+__all__ = ["SparseTable"]

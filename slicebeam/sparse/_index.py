@@ -1,0 +1,108 @@
+"""A hash index from ids to row numbers, in two flat arrays. All ids of a call probe together."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ids = NDArray[np.uint64]
+Positions = NDArray[np.intp]
+
+ABSENT = -1
+# Just above a half, which keeps probes short and the slots between 7 and 15 bytes a row.
+_MAX_LOAD = 0.55
+# Ids placed at once: their temporary arrays stay in the processor's cache.
+_PLACED_AT_ONCE = 1 << 16
+
+
+def scramble(numbers: Ids) -> Ids:
+    """SplitMix64's finalizer: one to one, and each bit of the result depends on every bit given."""
+    mixed = numbers ^ (numbers >> 30)
+    mixed *= np.uint64(0xBF58476D1CE4E5B9)
+    mixed ^= mixed >> 27
+    mixed *= np.uint64(0x94D049BB133111EB)
+    mixed ^= mixed >> 31
+    return mixed
+
+
+def make_room(array: NDArray[Any], rows: int) -> None:
+    """Lengthens the array in place, so no view of it may be alive. Small steps waste little memory."""
+    if rows > len(array):
+        array.resize((max(rows, len(array) * 17 // 16), *array.shape[1:]), refcheck=False)
+
+
+class IdIndex:
+    """Rows are numbered from 0 without gaps. A slot holds a row's number, and collisions go to the next."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.ids: Ids = np.zeros(1, np.uint64)
+        self._rebuild()
+
+    @property
+    def nbytes(self) -> int:
+        return self.ids.nbytes + self._slots.nbytes
+
+    def find(self, ids: Ids) -> Positions:
+        """The row of each id, or ABSENT."""
+        slots = self._first_slots(ids)
+        rows = self._slots.take(slots).astype(np.intp)
+        waiting = np.flatnonzero((self.ids.take(rows) != ids) & (rows != ABSENT))
+        slots = slots.take(waiting)
+        while len(waiting):
+            slots = self._next(slots)
+            rows[waiting] = met = self._slots.take(slots).astype(np.intp)
+            others = np.flatnonzero((self.ids.take(met) != ids.take(waiting)) & (met != ABSENT))
+            waiting, slots = waiting.take(others), slots.take(others)
+        return rows
+
+    def add(self, ids: Ids) -> None:
+        """Gives the next rows to these ids, which are distinct and absent."""
+        start, end = self.size, self.size + len(ids)
+        make_room(self.ids, end)
+        self.ids[start:end] = ids
+        self.size = end
+        if end > _MAX_LOAD * len(self._slots):
+            self._rebuild()
+        else:
+            self._place(start)
+
+    def keep(self, rows: Positions) -> None:
+        """Drops every other row, and numbers these anew."""
+        self.size = len(rows)
+        self.ids[: self.size] = self.ids.take(rows)
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        self._bits = max(4, int(self.size / _MAX_LOAD).bit_length())
+        self._slots = np.full(1 << self._bits, ABSENT, np.int32 if self._bits < 32 else np.int64)
+        self._place(0)
+
+    def _place(self, first_row: int) -> None:
+        for start in range(first_row, self.size, _PLACED_AT_ONCE):
+            rows = np.arange(start, min(start + _PLACED_AT_ONCE, self.size))
+            slots = self._first_slots(self.ids.take(rows))
+            while len(rows):
+                free = np.flatnonzero(self._slots.take(slots) == ABSENT)
+                # Of several rows that want one slot, one gets it, and reading back tells which.
+                self._slots[slots.take(free)] = rows.take(free)
+                others = np.flatnonzero(self._slots.take(slots) != rows)
+                rows, slots = rows.take(others), self._next(slots.take(others))
+
+    def _first_slots(self, ids: Ids) -> Positions:
+        return (scramble(ids) >> (64 - self._bits)).astype(np.intp)
+
+    def _next(self, slots: Positions) -> Positions:
+        return (slots + 1) & (len(self._slots) - 1)
+
+
+def distinct(numbers: NDArray[Any]) -> NDArray[Any]:
+    """In ascending order. Several times faster than `np.unique`, which hashes."""
+    ordered = np.sort(numbers)
+    return ordered[starts_of_runs(ordered)]
+
+
+def starts_of_runs(ordered: NDArray[Any]) -> NDArray[np.bool_]:
+    starts = np.ones(len(ordered), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])
+    return starts

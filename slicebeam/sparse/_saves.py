@@ -1,0 +1,91 @@
+"""Saves and loads a whole table, whose lock the caller holds. Changes count as saved only once they are."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from slicebeam import _files
+from slicebeam._text import quote
+from slicebeam.errors import DataError, Error, JobError
+from slicebeam.sparse import _chain, _native
+from slicebeam.sparse._store import PADDLE_CHANGED
+
+if TYPE_CHECKING:
+    from slicebeam.sparse._table import SparseTable
+
+FORMATS = ("paddle", "native")
+_MAX_UNSEEN_DAYS = 2**31 - 1
+
+
+def save(table: SparseTable, folder: str, mode: str, shards: int, format: str) -> int:
+    if not folder:
+        raise JobError(f'table {quote(table.name)}: the folder\'s path is empty.\nGive a path, such as ".".')
+    if (found := _format_in(folder, table.name)) not in (None, format):
+        raise JobError(
+            f"{folder}: this holds a {found} save of table {quote(table.name)}, and a load could not tell which "
+            f"is meant.\nGive the {format} save another folder."
+        )
+    return (_save_native if format == "native" else _save_paddle)(table, folder, mode, shards)
+
+
+def load(table: SparseTable, folder: str) -> None:
+    if _format_in(folder, table.name) == "native":
+        _native.load_part(table, folder, 0, 1)
+        return
+    from slicebeam.sparse._paddle import read_paddle
+
+    rows = read_paddle(folder, table.name, table._store.shape)
+    if len(rows.ids) and rows.unseen_days.max() > _MAX_UNSEEN_DAYS:
+        raise DataError(
+            f"{folder}, id {rows.ids[rows.unseen_days.argmax()]}: it has more than {_MAX_UNSEEN_DAYS:,} unseen "
+            "days.\nCorrect or remove its line."
+        )
+    table._store.write(rows)
+
+
+def _format_in(folder: str, name: str) -> str | None:
+    if _files.stat(_chain.metadata_path(folder, name)):
+        return "native"
+    return "paddle" if _files.list_tree(_files.join(folder, f"{name}.shard"), depth=1) else None
+
+
+def _save_paddle(table: SparseTable, folder: str, mode: str, shards: int) -> int:
+    from slicebeam.sparse._paddle import write_paddle
+
+    store = table._store
+    rows = store.by_id(store.has(PADDLE_CHANGED) if mode == "delta" else np.ones(store.size, bool))
+    write_paddle(folder, table.name, store.shape, store.read(rows), shards)
+    if mode != "all":
+        store.mark_saved_as_paddle()
+    return len(rows)
+
+
+def _save_native(table: SparseTable, folder: str, mode: str, shards: int) -> int:
+    replaces_link = _chain.locate(folder) in {link.folder for link in table._chain}
+    if replaces_link and mode == "delta":
+        raise JobError(f"{folder}: the delta would replace a save that it builds on.\nGive it a new folder.")
+    try:
+        parts = [_native.save_part(table, folder, mode, shard, shards) for shard in range(shards)]
+        link = _native.publish_save(table, folder, mode, parts, table._chain[0] if table._chain else None)
+        if mode != "all" or replaces_link:
+            table._chain = [link, *table._chain] if mode == "delta" else [link]
+            table._store.mark_saved_as_native()
+    finally:
+        with suppress(Error):
+            _remove_unlisted_files(folder, table.name)
+    return sum(part.rows for part in parts)
+
+
+def _remove_unlisted_files(folder: str, name: str) -> None:
+    """Those of the save that was replaced, or of one that failed."""
+    own_folder, current = _chain.files_folder(folder, name), _chain.read_save(folder, name)
+    listed = {file.name for file in current.files} if current else set()
+    for file in _files.list_tree(own_folder, depth=1):
+        own_name = file.path.rpartition("/")[2]
+        if own_name.startswith("part-") and own_name.endswith(".ckpt") and own_name not in listed:
+            _files.remove(file.path)
+    _files.remove_drafts(own_folder)
+    _files.remove_if_empty(own_folder)
