@@ -13,6 +13,7 @@ from slicebeam.checkpoint._open import is_checkpoint_file, open_checkpoint
 from slicebeam.checkpoint._v1 import V1Checkpoint
 from slicebeam.errors import JobError
 from slicebeam.pipeline._commands import Report
+from slicebeam.pipeline._commands._inspect_native import native_save, table_lines
 from slicebeam.pipeline._stored_columns import read_all
 from slicebeam.pipeline._terminal import facts, grid, stacked
 from slicebeam.pipeline._values import shown_value, to_json
@@ -20,6 +21,7 @@ from slicebeam.query._detect import detect_format
 from slicebeam.query._format import Request, Unusable
 from slicebeam.query._listing import can_be_files, list_inputs
 from slicebeam.query._open import open_format, open_source
+from slicebeam.query._paddle import table_facts, table_of
 from slicebeam.query._source import InputFile, Source
 from slicebeam.query._tabular import TabularSource
 
@@ -30,6 +32,8 @@ _KINDS = {
     "v1": "A V1 checkpoint",
     "v2": "A V2 checkpoint",
     "appended": "An appended-slices file",
+    "native": "A native sparse save",
+    "paddle": "A Paddle save",
     "empty": "An empty source",
 }
 
@@ -41,7 +45,9 @@ def run(arguments: Namespace) -> Report:
         f"{byte_size(chunk['bytes'])} at {chunk['offset']:,}: {listed(chunk['tensors'])}"
         for chunk in data.get("chunks", ())
     ]
+    tables = [table_lines(name, table) for name, table in data.get("tables", {}).items()]
     notes = {
+        "tables": "\n".join(tables) or None,
         "chunks": "\n".join(_cut(chunks, _SHOWN_CHUNKS)) or None,
         "torn tail": f"{byte_size(torn)}, which the next append or merge drops"
         if (torn := data.get("torn_bytes"))
@@ -69,6 +75,8 @@ def _cut(items: list[str], most: int) -> list[str]:
 
 
 def _describe(path: str) -> dict[str, Any]:
+    if path and can_be_files(path) and (save := native_save(path, _FIRST_VALUES)):
+        return save
     if _files.stat(path):
         return _checkpoint(path) if is_checkpoint_file(path) else _query_input(path, list_inputs(path))
     try:
@@ -113,6 +121,25 @@ def _checkpoint(path: str) -> dict[str, Any]:
 def _query_input(path: str, files: Sequence[InputFile]) -> dict[str, Any]:
     """The tensors that exporting the files would give."""
     format = detect_format(files)
+    return _paddle_save(path, files) if format == "paddle" else _exported(path, files, format)
+
+
+def _paddle_save(path: str, files: Sequence[InputFile]) -> dict[str, Any]:
+    """With several tables, a tensor's name starts with its table's."""
+    by_table: dict[str, list[InputFile]] = {}
+    for file in files:
+        by_table.setdefault(table_of(file.path)[1], []).append(file)
+    data: dict[str, Any] = {"path": path, "kind": "paddle", "files": len(files), "tables": {}, "tensors": {}}
+    for name, own in by_table.items():
+        prefix = f"{name}/" if len(by_table) > 1 else ""
+        data["tensors"] |= {
+            prefix + key: one for key, one in _exported(path, own, "paddle")["tensors"].items()
+        }
+        data["tables"][name] = table_facts(own[0].path)
+    return data
+
+
+def _exported(path: str, files: Sequence[InputFile], format: str) -> dict[str, Any]:
     unusable: dict[str, str] = {}
     source: Source
     if format == "results":

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from slicebeam import _files
 from slicebeam._batch import OnReject, Place, Reject
 from slicebeam._columns import Output, ValueType, from_numpy, with_width
+from slicebeam._paddle_names import BLOCK, PART
 from slicebeam._text import listed
 from slicebeam.errors import DataError
 from slicebeam.query import _paddle_memory, _source
@@ -16,7 +17,7 @@ from slicebeam.query._format import MAX_WIDTH, Block, Columns, Format, Request
 from slicebeam.query._paddle_files import meta_path
 from slicebeam.query._source import Span
 from slicebeam.sparse import _paddle_shards
-from slicebeam.sparse._paddle_shards import BLOCK, COPY_AGAIN, PART, find_blocks, find_parts, parse_meta
+from slicebeam.sparse._paddle_shards import COPY_AGAIN, find_blocks, find_parts, parse_meta
 from slicebeam.sparse._paddle_text import MEND_LINE, Lines, parse_rows, pieces, read_lines
 
 ID, EMBEDDING = "id", "embedding"
@@ -116,6 +117,16 @@ def table_of(path: str) -> tuple[str, str]:
         f"{path}: this is not named like a shard of a Paddle save, NAME.block0.txt or part-000-00000.\n"
         "Give the table's own folder, such as NAME.shard or 000, with the names that Paddle gave its files."
     )
+
+
+def table_facts(path: str) -> dict[str, object]:
+    """What `inspect` tells about the table that a shard belongs to."""
+    folder, name = table_of(path)
+    if not BLOCK.search(path):
+        return {"kind": "MemorySparseTable", "shards": len(find_parts(folder)), "row": None}
+    blocks = find_blocks(folder, name)
+    row = _paddle_shards.describe(blocks[0].meta.shape)
+    return {"kind": "CommonSparseTable", "shards": len(blocks), "row": row}
 
 
 def _stored_block(path: str) -> _paddle_shards.Block:

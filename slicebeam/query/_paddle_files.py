@@ -3,9 +3,9 @@
 import re
 
 from slicebeam import _files
+from slicebeam._paddle_names import BLOCK, PART
 from slicebeam.errors import DataError
 from slicebeam.query._source import InputFile
-from slicebeam.sparse._paddle_shards import BLOCK, PART
 
 _BLOCK_LINE = re.compile(rb"(#.*\n|\r?\n)*[0-9]+\t([0-9]+\t[0-9]+\t[01]\t)?[-0-9]")
 _PART_LINE = re.compile(rb"[0-9]+( [-+.0-9a-z]+){6}")

@@ -5,10 +5,11 @@ from dataclasses import fields
 import numpy as np
 
 from slicebeam import _files
+from slicebeam._paddle_names import BLOCK
 from slicebeam._text import quote
 from slicebeam.errors import DataError, JobError, UnavailableError
 from slicebeam.sparse import _paddle_folder
-from slicebeam.sparse._paddle_shards import BLOCK, Meta, describe, find_blocks
+from slicebeam.sparse._paddle_shards import Meta, describe, find_blocks
 from slicebeam.sparse._paddle_text import MEND_LINE, Lines, format_rows, parse_rows, read_lines
 from slicebeam.sparse._rows import Rows, RowShape
 

@@ -9,13 +9,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from slicebeam import _files
+from slicebeam._paddle_names import BLOCK, PART
 from slicebeam._text import plural, quote
 from slicebeam.errors import DataError
 from slicebeam.sparse._paddle_text import pieces
 from slicebeam.sparse._rows import RowShape
 
-BLOCK = re.compile(r"(?P<name>[^/]+)\.block(?P<shard>[0-9]{1,9})\.(?P<kind>txt|meta)(\.gz)?$")
-PART = re.compile(r"(?<![^/])part-[0-9]{3}-(?P<shard>[0-9]{5,9})(\.gz)?$")
 COPY_AGAIN = "Copy the whole save again, or save the table again."
 
 _STAMP = "# Slicebeam save, version 1, shards: "

@@ -1,0 +1,7 @@
+"""How Paddle names the files of its sparse tables. Listing any source needs this, and nothing else of them."""
+
+import re
+
+# Of a CommonSparseTable, and of a MemorySparseTable.
+BLOCK = re.compile(r"(?P<name>[^/]+)\.block(?P<shard>[0-9]{1,9})\.(?P<kind>txt|meta)(\.gz)?$")
+PART = re.compile(r"(?<![^/])part-[0-9]{3}-(?P<shard>[0-9]{5,9})(\.gz)?$")
