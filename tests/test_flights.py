@@ -1,18 +1,23 @@
-"""The flights example against its CSV: December alone, or the whole year with SLICEBEAM_ALL_FLIGHTS=1."""
+"""The flights example against its CSV: a part of the year, or all of it with SLICEBEAM_ALL_FLIGHTS=1."""
 
 import csv
 import importlib.metadata
 import io
 import os
+import random
 import runpy
+import shutil
+import sqlite3
 import struct
 import subprocess
 import sys
 import zipfile
+from contextlib import closing
 
 import pytest
 
 from tests.support.emulator import ROOT, read_cells
+from tests.support.jobs import slicebeam
 
 EXAMPLE = ROOT / "examples" / "flights"
 ALL_FLIGHTS = os.environ.get("SLICEBEAM_ALL_FLIGHTS") == "1"
@@ -81,3 +86,30 @@ def test_demo_shows_the_csvs_values_from_both_table_and_checkpoint(flights, sour
         row = flights[key.encode()]
         values = [row["dest"].decode(), str(row["sched_dep_time"]), str(row["distance"])]
         assert shown == [*values, f"{list(flights).index(key.encode()):,}", *values]
+
+
+def test_months_exported_in_shuffled_order_give_the_table_of_one_whole_export(source, tmp_path):
+    months = random.Random(1).sample(range(1, 13), 12 if ALL_FLIGHTS else 3)
+    assert months != sorted(months)
+    arrived = tmp_path / "data"
+    arrived.mkdir()
+
+    def export(output, *changes):
+        changes = [f"queries.0.source={arrived}", f"output={tmp_path / output}", *changes]
+        outcome = slicebeam("export", EXAMPLE / "job.yaml", "--json", *(f"--set={one}" for one in changes))
+        assert outcome.status == 0, outcome.stderr
+        return outcome.json["rows_written"]
+
+    def values(output):
+        """Every version of every cell, without its timestamp, which is its run's."""
+        with closing(sqlite3.connect(tmp_path / output / "table.sqlite")) as table:
+            yield from table.execute("SELECT key, family, qualifier, value FROM cells ORDER BY 1, 2, 3")
+
+    monthly = 0
+    for month in months:
+        shutil.copy(source.parent / f"flights-{month:02d}.tfrecord", arrived)
+        monthly += export("monthly", "incremental=true")
+
+    assert monthly == export("whole") == (336_776 if ALL_FLIGHTS else 28_834 + 28_889 + 24_951)
+    equal = sum(one == other for one, other in zip(values("monthly"), values("whole"), strict=True))
+    assert equal == monthly * len(IN_CELLS)
