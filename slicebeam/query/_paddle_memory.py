@@ -73,11 +73,11 @@ def find_layout(paths: Sequence[str], width: int | None) -> Layout:
             break
     if not sample:
         return Layout(_FIRST + 1, width or 1, frozenset([_FIRST + 1]))
-    best, *others = likeliest(sample, width) or [None]
-    if best and not others:
-        return best
-    if best and not width:
-        widths = " or ".join(str(one.width) for one in (best, *others) if one)
+    layouts = likeliest(sample, width)
+    if len(layouts) == 1:
+        return layouts[0]
+    if layouts and not width:
+        widths = " or ".join(str(one.width) for one in layouts)
         raise DataError(
             f"{paths[0]}: the rows do not show how wide the embedding is; it may be {widths}.\n"
             'Under "outputs", give "embedding" its width, which is 1 + embedx_dim.'

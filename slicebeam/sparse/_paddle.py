@@ -58,7 +58,7 @@ def read_paddle(folder: str, name: str, shape: RowShape) -> Rows:
     """The rows of all shards. Each id comes once, as its last line has it."""
     own = _files.join(folder, f"{name}.shard")
     own = own if _files.is_remote(own) else _paddle_folder.current(own)
-    before = set(_files.list_tree(own, depth=1))
+    before = _listing(own)
     blocks = find_blocks(own, name)
     if not blocks:
         raise JobError(
@@ -79,7 +79,7 @@ def read_paddle(folder: str, name: str, shape: RowShape) -> Rows:
             for number, cause in lines.faults():
                 raise DataError(f"{block.path}, line {number + 1:,}: it has {cause}.\n{MEND_LINE}")
         block.check_count(count)
-    if set(_files.list_tree(own, depth=1)) != before:
+    if _listing(own) != before:
         raise UnavailableError(f"{own}: the save changed while it was being read.\nLoad it again.")
     columns = [np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Rows)]
     ids = np.sort(columns[0])
@@ -87,3 +87,7 @@ def read_paddle(folder: str, name: str, shape: RowShape) -> Rows:
         last = np.sort(len(ids) - 1 - np.unique(columns[0][::-1], return_index=True)[1])
         columns = [column[last] for column in columns]
     return Rows(*columns)
+
+
+def _listing(folder: str) -> set[tuple[str, int, int]]:
+    return {(file.path, file.size, file.modified_ns) for file in _files.list_tree(folder, depth=1)}
