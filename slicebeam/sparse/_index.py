@@ -34,10 +34,10 @@ def make_room(array: NDArray[Any], rows: int) -> None:
 class IdIndex:
     """Rows are numbered from 0 without gaps. A slot holds a row's number, and collisions go to the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, room: int = 0) -> None:
         self.size = 0
-        self.ids: Ids = np.zeros(1, np.uint64)
-        self._rebuild()
+        self.ids: Ids = np.zeros(max(room, 1), np.uint64)
+        self._rebuild(room)
 
     @property
     def nbytes(self) -> int:
@@ -63,7 +63,7 @@ class IdIndex:
         self.ids[start:end] = ids
         self.size = end
         if end > _MAX_LOAD * len(self._slots):
-            self._rebuild()
+            self._rebuild(end)
         else:
             self._place(start)
 
@@ -71,10 +71,10 @@ class IdIndex:
         """Drops every other row, and numbers these anew."""
         self.size = len(rows)
         self.ids[: self.size] = self.ids.take(rows)
-        self._rebuild()
+        self._rebuild(self.size)
 
-    def _rebuild(self) -> None:
-        self._bits = max(4, int(self.size / _MAX_LOAD).bit_length())
+    def _rebuild(self, room: int) -> None:
+        self._bits = max(4, int(room / _MAX_LOAD).bit_length())
         self._slots = np.full(1 << self._bits, ABSENT, np.int32 if self._bits < 32 else np.int64)
         self._place(0)
 

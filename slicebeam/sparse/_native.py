@@ -38,10 +38,13 @@ class SavedPart:
 def load_part(table: SparseTable, folder: str, shard: int, shards: int) -> None:
     """Replaces the table by the chain's rows with `id % shards == shard`. Nothing then counts as changed."""
     chain = _chain.read_chain(folder, table.name)
-    store, deleted = RowStore(table._store.shape), IdIndex()
-    # From the latest save back, the first word on an id is final, and no row is ever loaded in vain.
     for link in chain:
         _check_shape(table, link)
+    deletions = sum(file.deleted for link in chain for file in link.save.files)
+    fewest_rows = max(0, sum(file.rows for file in chain[-1].save.files) - deletions)
+    store, deleted = RowStore(table._store.shape, fewest_rows // shards), IdIndex()
+    # From the latest save back, the first word on an id is final, and no row is ever loaded in vain.
+    for link in chain:
         common = math.gcd(shards, link.save.shards)
         for stored in link.save.files:
             if stored.shard % common == shard % common:

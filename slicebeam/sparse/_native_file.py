@@ -27,7 +27,7 @@ from slicebeam.sparse._rows import RowShape
 from slicebeam.sparse._store import RowStore
 
 # Bounds what a save or load holds beside the table, and keeps each tensor far below TensorFlow's 2 GiB.
-FILE_BYTES = 64 << 20
+FILE_BYTES = 8 << 20
 _BYTES_BESIDE_VALUES = 32
 
 

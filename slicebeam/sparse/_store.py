@@ -28,15 +28,15 @@ def scatter(target: Floats, rows: Positions, values: Floats) -> None:
 class RowStore:
     """Columns may be longer than `size`. No view of one may outlive a call, because they grow in place."""
 
-    def __init__(self, shape: RowShape) -> None:
+    def __init__(self, shape: RowShape, room: int = 0) -> None:
         self.shape = shape
-        self.index = IdIndex()
+        self.index = IdIndex(room)
         # A row's unseen days are `shrinks - last_seen`, so a shrink changes no row that it keeps.
         self.shrinks = 0
-        self.last_seen = np.zeros(0, np.int32)
-        self.counts = np.zeros(0, np.int64)
-        self.flags = np.zeros(0, np.uint8)
-        self.parts = [np.zeros((0, dim), np.float32) for dim in shape.dims]
+        self.last_seen = np.zeros(room, np.int32)
+        self.counts = np.zeros(room, np.int64)
+        self.flags = np.zeros(room, np.uint8)
+        self.parts = [np.zeros((room, dim), np.float32) for dim in shape.dims]
         # The ids and flags of removed rows that the native chain still holds.
         self._gone_ids: Ids = np.zeros(0, np.uint64)
         self._gone_flags = np.zeros(0, np.uint8)
