@@ -13,7 +13,7 @@ from slicebeam.bigtable._layout import Fault, RowLayout
 from slicebeam.checkpoint._chunks import ChunkWriter
 from slicebeam.pipeline import _progress
 from slicebeam.pipeline._key_files import KeyWriter
-from slicebeam.pipeline._rejects import RejectLog
+from slicebeam.pipeline._rejects import RejectLog, check_total
 from slicebeam.pipeline._run import Plan, QueryShard, Run, ShardFile
 from slicebeam.pipeline._survey import Survey
 from slicebeam.query._resume import Consumed, check_unchanged, digest
@@ -68,13 +68,22 @@ class AppendShards(Tasks):
                 check_unchanged(span.file for span in task.shard)
 
     def gather(self, run: Run, results: list[ShardFile]) -> Run:
-        return replace(run, shards=(), shard_files=tuple(results))
+        run = replace(run, shards=(), shard_files=tuple(results))
+        check_total([file.rejects for file in results], self._plan.max_rejected)
+        for query, minimum in enumerate(self._plan.minimums):
+            minimum.check(run.chunks(query))
+        return run
 
 
 def append_shard(plan: Plan, task: QueryShard) -> ShardFile:
     """Writes the shard's good rows as chunks of one appended-slices file, named for this attempt alone."""
     path = plan.folder.scratch(f"{uuid.uuid4().hex}.appended")
     entries = {entry: rows.layout for entry, rows in enumerate(plan.rows) if rows.query == task.query}
+    sparse = (
+        plan.sparse_step.sparse if plan.sparse_step and plan.sparse_step.sparse.query == task.query else None
+    )
+    # The rows of a sparse query are made later, of the table's changes.
+    entries = {} if sparse else entries
     compared = plan.compared_entries & entries.keys()
     rejects, survey = RejectLog(plan.max_rejected), Survey()
     with ExitStack() as files:
@@ -88,6 +97,8 @@ def append_shard(plan: Plan, task: QueryShard) -> ShardFile:
             plan.keep_hold()
             _progress.advance(plan, read.rows)
             batch, keys = _good_rows(read, entries, rejects.add)
+            if sparse:
+                batch = _without_faults(batch, sparse.faults(batch.columns), rejects.add)
             if not batch.rows:
                 continue
             chunks.append(batch.columns)
@@ -101,7 +112,9 @@ def append_shard(plan: Plan, task: QueryShard) -> ShardFile:
             if key_writer:
                 key_writer.end_batch(batch)
         key_file = key_writer.finish() if key_writer else None
-    return ShardFile(task.query, tuple(chunks.chunks), key_file, rejects.save(plan.folder.scratch()), survey)
+    saved = rejects.save(plan.folder.scratch())
+    rows_read = saved.rows + sum(chunk.rows for chunk in chunks.chunks)
+    return ShardFile(task.query, tuple(chunks.chunks), key_file, saved, survey, rows_read)
 
 
 def _good_rows(
@@ -109,13 +122,19 @@ def _good_rows(
 ) -> tuple[Batch, dict[int, pa.Array]]:
     """The rows that every entry can write, and their keys by entry."""
     keys = {entry: layout.keys(batch.columns) for entry, layout in entries.items()}
-    faults: dict[int, tuple[Fault, int]] = {}
-    for entry, layout in entries.items():
-        for fault in layout.faults(batch.columns, keys[entry]):
-            faults.setdefault(fault.index, (fault, entry))
+    faults = [
+        fault for entry, layout in entries.items() for fault in layout.faults(batch.columns, keys[entry])
+    ]
     if not faults:
         return batch, keys
-    for index, (fault, entry) in sorted(faults.items()):
-        on_reject(Reject(batch.place(index), fault.reason, fault.remedy, key=keys[entry][index].as_py()))
-    good = batch.without(faults)
+    good = _without_faults(batch, faults, on_reject)
     return good, {entry: layout.keys(good.columns) for entry, layout in entries.items()}
+
+
+def _without_faults(batch: Batch, faults: Iterable[Fault], on_reject: OnReject) -> Batch:
+    first: dict[int, Fault] = {}
+    for fault in faults:
+        first.setdefault(fault.index, fault)
+    for index, fault in sorted(first.items()):
+        on_reject(Reject(batch.place(index), fault.reason, fault.remedy, key=fault.key))
+    return batch.without(first)

@@ -81,6 +81,9 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         own.add_argument(
             "--as-of", metavar="TIME", help="the cells' timestamp, in ISO 8601; UTC unless it says otherwise"
         )
+        own.add_argument(
+            "--save", choices=["base", "delta"], help="with sparse: base exports every admitted row"
+        )
         for flag, meaning in _EXPORT_SWITCHES.items():
             own.add_argument(flag, action="store_true", help=meaning)
 

@@ -1,4 +1,4 @@
-"""The stage that judges the whole input: it sums the rejects, and finds rows that have the same key."""
+"""The stage that finds rows that have the same key, across all shards."""
 
 import io
 import uuid
@@ -14,7 +14,7 @@ from slicebeam._batch import Place
 from slicebeam._text import plural, quote
 from slicebeam.checkpoint._chunks import ChunkWriter
 from slicebeam.errors import DataError
-from slicebeam.pipeline import _progress, _rejects
+from slicebeam.pipeline import _progress
 from slicebeam.pipeline._duplicates import Clash, KeySource, compare_keys
 from slicebeam.pipeline._key_files import BUCKETS
 from slicebeam.pipeline._load import ERASED, SUPERSEDED, Part
@@ -45,9 +45,6 @@ class CheckRows(Tasks):
 
     def plan(self, run: Run) -> list[Partition]:
         _progress.start(self._plan, "Checking")
-        _rejects.check_total([file.rejects for file in run.shard_files], self._plan.max_rejected)
-        for query, minimum in enumerate(self._plan.minimums):
-            minimum.check(run.chunks(query))
         sources = [
             KeySource(file.keys.path, segment, first_row)
             for first_row, file in run.numbered_files()
@@ -75,8 +72,9 @@ class CheckRows(Tasks):
     def gather(self, run: Run, results: list[Verdict]) -> Run:
         if clashes := [clash for verdict in results for clash in verdict.clashes]:
             raise _clash_error(self._plan, run, clashes)
+        deleted = self._plan.sparse_step and self._plan.sparse_step.sparse.deleted
         parts = [
-            Part(entry, chunk)
+            Part(entry, chunk, evicts=deleted in chunk.pieces)
             for entry, rows in enumerate(self._plan.rows)
             for chunk in run.chunks(rows.query)
         ]

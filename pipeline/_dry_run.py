@@ -12,8 +12,7 @@ from slicebeam.bigtable._address import SqliteAddress
 from slicebeam.bigtable._open import open_table, parse_table_url, prepare_table
 from slicebeam.bigtable._table import Family
 from slicebeam.pipeline import _progress, _survey
-from slicebeam.pipeline._append import AppendShards, SplitShards
-from slicebeam.pipeline._check import CheckRows
+from slicebeam.pipeline._graph import reading_stages
 from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._planner import Options, Planned, output_folder, plan_run
 from slicebeam.pipeline._run import Plan, Run
@@ -37,7 +36,7 @@ def dry_run(job: Job, options: Options, watcher: _progress.Watcher) -> Iterator[
         ]
         counting = replace(plan, rows=tuple(counted))
         with _progress.watched(folder, watcher):
-            for tasks in SplitShards(counting), AppendShards(counting), CheckRows(counting):
+            for tasks in reading_stages(counting).values():
                 run = _run_stage(tasks, run)
         surveys = [file.survey for file in run.shard_files]
         warnings = _survey.time_warnings(

@@ -32,6 +32,7 @@ def export(
     force: bool = False,
     full_refresh: bool = False,
     require_new: bool = False,
+    save: str | None = None,
     beam_args: Sequence[str] = (),
 ) -> Manifest:
     """Runs a job, or the job file at that path, and returns the run's manifest.
@@ -39,7 +40,7 @@ def export(
     The keywords are the `export` command's flags; `beam_args` holds those that are Beam's.
     """
     moment = None if as_of is None else _clock.parse_as_of(as_of)
-    options = Options(create_table, moment, backfill, force, full_refresh, require_new)
+    options = Options(create_table, moment, backfill, force, full_refresh, require_new, save)
     return run_export(job if isinstance(job, Job) else load_job(job), options, Runner(beam_args))
 
 

@@ -44,6 +44,11 @@ class RunFolder:
         """Apart from the rest, which `keep_runs` removes."""
         return _files.join(self.output, "tokens", f"{self.run_id}.pb")
 
+    @property
+    def sparse(self) -> str:
+        """Apart from the rest, since it stays for as long as a later save builds on it."""
+        return _files.join(self.output, "sparse", self.run_id)
+
     def scratch(self, *names: str) -> str:
         """A path among the files that are removed once the run has ended."""
         return _files.join(self.path, "scratch", *names)
@@ -62,6 +67,9 @@ class RunFolder:
             unneeded.append(self.tokens)
         if all(run.run_id != self.run_id or run.removed for run in state.runs):
             unneeded += [self.manifest, self.checkpoint, self.rejected, self.index, self.marks]
+        chain = next((run.sparse_chain for run in state.runs if run.run_id == self.run_id), None)
+        if chain is None or all(run.removed for run in state.runs if run.sparse_chain == chain):
+            _files.remove_tree(self.sparse)
         for path in unneeded:
             _files.remove(path)
         _files.remove_if_empty(self.path)
@@ -73,10 +81,13 @@ def keep_last_runs(state: State, count: int) -> State:
     start = max(
         (at for at, file in enumerate(state.tokens) if file.fresh and file.name in expired), default=0
     )
+    leaving = [run for run in state.runs if run.run_id in expired and not run.removed]
+    chains = {run.sparse_chain for run in leaving} - {None}
     return state.but(
         runs=tuple(run.but(removed=True) if run.run_id in expired else run for run in state.runs),
         tokens=state.tokens[start:],
     ).littered(
-        *(run.run_id for run in state.runs if run.run_id in expired and not run.removed),
+        *(run.run_id for run in leaving),
+        *(run.run_id for run in state.runs if run.sparse_chain in chains),
         *(file.name for file in state.tokens[:start]),
     )

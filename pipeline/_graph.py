@@ -9,19 +9,25 @@ from slicebeam.pipeline._check import CheckRows
 from slicebeam.pipeline._commit import commit
 from slicebeam.pipeline._merge import merge
 from slicebeam.pipeline._run import Plan, Target
+from slicebeam.pipeline._sparse_step import DealRows, UpdateShards
 from slicebeam.pipeline._write import DeleteRows, UndoRows, WriteRows
-from slicebeam.transforms._stage import Stage, Step
+from slicebeam.transforms._stage import Stage, Step, Tasks
+
+
+def reading_stages(plan: Plan) -> dict[str, Tasks]:
+    """All that comes before anything is published, and all that a dry run does."""
+    return {
+        "Split": SplitShards(plan),
+        "Append": AppendShards(plan),
+        **({"Deal": DealRows(plan), "Update": UpdateShards(plan)} if plan.sparse_step else {}),
+        "Check": CheckRows(plan),
+    }
 
 
 def export(plan: Plan, run: beam.PCollection) -> beam.PCollection:
-    pending = (
-        run
-        | "Split" >> Stage(SplitShards(plan))
-        | "Append" >> Stage(AppendShards(plan))
-        | "Check" >> Stage(CheckRows(plan))
-        | "Merge" >> Step(partial(merge, plan))
-    )
-    return finish(plan.target, pending)
+    for name, tasks in reading_stages(plan).items():
+        run |= name >> Stage(tasks)
+    return finish(plan.target, run | "Merge" >> Step(partial(merge, plan)))
 
 
 def finish(target: Target, pending: beam.PCollection) -> beam.PCollection:

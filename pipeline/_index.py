@@ -28,6 +28,7 @@ def write_index(folder: RunFolder, table: str | None, load: Load, parts: Sequenc
                 "pieces": part.chunk.pieces,
                 "marks": part.marks and part.marks.pieces,
                 "superseded": part.superseded,
+                "evicts": part.evicts,
             }
             for part in parts
         ],
@@ -51,6 +52,7 @@ def read_index(folder: RunFolder) -> tuple[str | None, Load, list[Part]]:
                     chunk(folder.checkpoint, part["pieces"]),
                     part["marks"] and chunk(folder.marks, part["marks"]),
                     part["superseded"],
+                    part["evicts"],
                 )
                 for part in index["parts"]
             ],

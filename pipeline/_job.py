@@ -181,6 +181,27 @@ class BigtableKeys(Keys):
     """The largest response, in bytes."""
 
 
+class SparseKeys(Keys):
+    name: Text
+    """The table's name, and that of the output with its parameters."""
+    ids: Text
+    """The output with each row's id."""
+    values: Text
+    """The output with each row's gradient or value. Its width is the table's."""
+    optimizer: Literal["sgd", "adam", "sum", "assign"] = "sgd"
+    """What a push does."""
+    learning_rate: Amount | None = None
+    """For sgd and adam. A row keeps the rate that it started with."""
+    initializer: Text | None = None
+    """A new row's parameters, such as "uniform_random&0&-0.1&0.1"."""
+    entry: Text | None = None
+    """When an id is admitted, such as "count_filter_entry:3"."""
+    shards: Annotated[int, Field(gt=0, le=4096)] = 1
+    """The parts of the table. A worker holds one at a time."""
+    shrink_after: Count | None = None
+    """Evict an id at the end of this many runs, counting the last in which it was seen."""
+
+
 class Job(Keys):
     """An export: which files to read, and where their rows go."""
 
@@ -198,6 +219,8 @@ class Job(Keys):
     """Read only what no committed run has read."""
     keep_runs: Count | None = None
     """Remove the files of all but this many runs. The published one always stays."""
+    sparse: SparseKeys | None = None
+    """Apply each run's rows to a stored embedding table, and export what changed."""
     max_rejected: Annotated[int, Field(ge=0)] = 0
     """How many records or rows may be set aside before the run fails."""
     bigtable: BigtableKeys = BigtableKeys()

@@ -53,6 +53,10 @@ def load_job(path: _files.StrPath, overrides: Mapping[str, object] | None = None
         raise file.error(first["loc"], _explain(first)) from None
     if (job.queries is None) == (job.plan is None):
         raise file.error((), 'a job needs either "queries" or "plan".\nGive exactly one of them.')
+    if job.sparse and not job.incremental:
+        raise file.error(
+            ("sparse",), 'each row may be applied to the table only once.\nAdd "incremental: true".'
+        )
     job._file = file
     return job
 

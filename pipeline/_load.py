@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from slicebeam import _columns
@@ -25,6 +26,10 @@ class Part:
     chunk: Chunk
     marks: Chunk | None = None
     superseded: int = 0
+    # The chunk is one tensor of ids that a sparse table has evicted, whose cells are deleted.
+    evicts: bool = False
+    # Its rows were written by any run up to this one.
+    any_age: bool = False
 
     @property
     def rows(self) -> int:
@@ -39,6 +44,13 @@ class Load:
 
     def mutations(self, part: Part) -> Mutations:
         layout = self.layouts[part.entry]
+        if part.evicts:
+            (ids,) = read_chunk(part.chunk, {name: self.types[name] for name in part.chunk.pieces}).values()
+            cells = [
+                (cell.family, cell.qualifier.encode(), pa.nulls(len(ids), pa.large_binary()))
+                for cell in layout.cells
+            ]
+            return Mutations(layout.keys(dict.fromkeys(layout.key.fields, ids)), cells, self.timestamp_ms)
         columns = read_chunk(part.chunk, {name: self.types[name] for name in layout.outputs})
         if part.superseded:
             kept = _columns.from_numpy(~_marked(part, SUPERSEDED))
@@ -48,7 +60,11 @@ class Load:
     def deletes(self, part: Part) -> bool:
         """Whether it deletes any row or cell."""
         layout = self.layouts[part.entry]
-        return layout.deletes or any(cell.output + VALID_SUFFIX in part.chunk.pieces for cell in layout.cells)
+        return (
+            layout.deletes
+            or part.evicts
+            or any(cell.output + VALID_SUFFIX in part.chunk.pieces for cell in layout.cells)
+        )
 
     def erased(self, part: Part) -> NDArray[np.bool_]:
         """For each row of `mutations`, whether its cells may rightly be absent."""

@@ -16,7 +16,6 @@ Manifest = dict[str, Any]
 def draft_manifest(plan: Plan, run: Run, status: str = "pending") -> Manifest:
     """All that is known before the first row is sent."""
     types, rejects = plan.types, [file.rejects for file in run.shard_files]
-    rows_kept, rows_rejected = sum(file.rows for file in run.shard_files), sum(one.rows for one in rejects)
     return {
         "format_version": FORMAT_VERSION,
         "run_id": plan.folder.run_id,
@@ -35,13 +34,14 @@ def draft_manifest(plan: Plan, run: Run, status: str = "pending") -> Manifest:
             for name, info in run.tensors.items()
         },
         "rows": [rows.layout.describe(types) for rows in plan.rows],
+        "sparse": run.sparse,
         "files_read": len(run.consumed),
         "files_changed": list(run.changed),
         "files_waiting": run.waiting,
-        "rows_read": rows_kept + rows_rejected,
+        "rows_read": sum(file.rows_read for file in run.shard_files),
         # With no table, a row is written once it is in the checkpoint.
-        "rows_written": 0 if plan.table else rows_kept,
-        "rows_rejected": rows_rejected,
+        "rows_written": 0 if plan.table else run.rows,
+        "rows_rejected": sum(one.rows for one in rejects),
         "rows_superseded": sum(part.superseded for part in run.parts),
         "rows_deleted": 0,
         "cells_deleted": 0,
@@ -60,7 +60,7 @@ def final_manifest(target: Target, run: Run) -> Manifest:
         "table": target.table,
         "rows_written": draft["rows_written"] + run.written.rows,
         "rows_deleted": run.deleted.rows,
-        "cells_deleted": run.written.cells_deleted,
+        "cells_deleted": both.cells_deleted,
         "rows_retried": both.retried,
         "throttled_s": round(both.throttled_s, 3),
     }
@@ -82,4 +82,10 @@ def _read(path: str) -> Manifest:
 def _located(manifest: Manifest, folder: RunFolder) -> Manifest:
     """With the paths as they are now, since an output folder may be moved."""
     rejected = folder.rejected if manifest["rows_rejected"] or manifest["records_rejected"] else None
-    return manifest | {"output": folder.output, "checkpoint": folder.checkpoint, "rejected": rejected}
+    sparse = manifest["sparse"] and manifest["sparse"] | {"save": folder.sparse}
+    return manifest | {
+        "output": folder.output,
+        "checkpoint": folder.checkpoint,
+        "rejected": rejected,
+        "sparse": sparse,
+    }

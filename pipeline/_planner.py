@@ -19,6 +19,7 @@ from slicebeam.pipeline._hold import Hold, new_run_id
 from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._run import Plan, QueryShard, Resumption, Rows, Run
 from slicebeam.pipeline._selection import Selection, select
+from slicebeam.pipeline._sparse import CHAIN_SAVES, Sparse, SparseStep
 from slicebeam.pipeline._state import RunRecord, State
 from slicebeam.pipeline._tokens import Saved, read_tokens
 from slicebeam.query._listing import group_inputs
@@ -37,8 +38,11 @@ class Options:
     force: bool = False
     full_refresh: bool = False
     require_new: bool = False
+    save: str | None = None
 
     def __post_init__(self) -> None:
+        if self.save not in (None, "base", "delta"):
+            raise JobError(f"--save {self.save}: there is no such kind of save.\nUse base or delta.")
         if self.backfill and self.as_of is None:
             raise JobError("--backfill needs the time of its cells.\nAdd --as-of.")
         if self.backfill and self.full_refresh:
@@ -49,8 +53,12 @@ class Options:
     @classmethod
     def of(cls, flags: Mapping[str, Any]) -> "Options":
         """From those of the flags that are ours, with `as_of` as it was given."""
-        own = {field.name: flags[field.name] for field in fields(cls) if flags.get(field.name) is not None}
-        return cls(**own | ({"as_of": _clock.parse_as_of(own["as_of"])} if "as_of" in own else {}))
+        own: dict[str, Any] = {
+            field.name: flags[field.name] for field in fields(cls) if flags.get(field.name) is not None
+        }
+        if "as_of" in own:
+            own["as_of"] = _clock.parse_as_of(own["as_of"])
+        return cls(**own)
 
     @property
     def as_of_ms(self) -> int | None:
@@ -65,7 +73,7 @@ class Planned:
 
     @property
     def has_nothing_new(self) -> bool:
-        return not self.run.shards
+        return not self.run.shards and not (self.plan.sparse_step and self.plan.sparse_step.exports_all)
 
     def nothing_new_error(self) -> UnavailableError:
         waiting = f", and {plural(self.run.waiting, 'file')} not ready" if self.run.waiting else ""
@@ -115,17 +123,22 @@ def plan_run(job: Job, state: State, options: Options, hold: Hold | None = None)
     """Plans the run that follows the pending one, if there is one. This writes nothing."""
     output, table, pending = output_folder(job), table_url(job), state.pending
     state = state.with_pending_committed()
+    _check_sparse_flags(job, options)
     queries, selections, saved = select_inputs(job, state, options)
     inputs = [selection.inputs for selection in selections]
     queries = [
         _with_saved_types(job, query, found, _signature.saved_outputs(saved.job, index))
         for index, (query, found) in enumerate(zip(queries, inputs, strict=True))
     ]
-    sources, rows = _queries.open_queries(job, queries, inputs)
+    sources, rows, sparse = _queries.open_queries(job, queries, inputs)
     # Files with no records do not tell their columns.
-    is_known = len(rows) == len(job.rows) and all(source.outputs for source in sources)
+    is_known = (
+        len(rows) == len(job.rows)
+        and all(source.outputs for source in sources)
+        and bool(sparse or not job.sparse)
+    )
     signature = (
-        _signature.sign(_signature.portable_table(table, output), queries, sources, rows)
+        _signature.sign(_signature.portable_table(table, output), queries, sources, rows, job.sparse)
         if is_known
         else None
     )
@@ -134,7 +147,8 @@ def plan_run(job: Job, state: State, options: Options, hold: Hold | None = None)
         _check_unchanged(
             job, read_tokens(output, [pending.tokens]), signature, f"pending run {pending.run.run_id}", remedy
         )
-    remedy = "Put the job back, read everything again with --full-refresh, or use a new output folder."
+    refresh = "" if job.sparse else " read everything again with --full-refresh,"
+    remedy = f"Put the job back,{refresh} or use a new output folder."
     _check_unchanged(job, saved, signature, "last run", remedy)
 
     reads_all = not job.incremental or options.full_refresh or options.backfill
@@ -162,6 +176,7 @@ def plan_run(job: Job, state: State, options: Options, hold: Hold | None = None)
         ),
         twin=_twin(state, options, pending.run if pending else None) if reads_all else None,
         twin_was_pending=pending is not None,
+        sparse_step=sparse and _sparse_step(sparse, output, state, options, selections[sparse.query]),
     )
     shards = [
         QueryShard(index, shard) for index, found in enumerate(inputs) for shard in group_inputs(found.files)
@@ -211,6 +226,33 @@ def _check_unchanged(
 ) -> None:
     if saved.job and signature and (differences := _signature.differences(saved.job, signature)):
         raise job._file.error((), f"the job differs from that of the {whose}:{differences}\n{remedy}")
+
+
+def _check_sparse_flags(job: Job, options: Options) -> None:
+    if options.save and not job.sparse:
+        raise job._file.error((), "--save is for a sparse table, and this job has none.\nLeave it out.")
+    if job.sparse and (options.backfill or options.full_refresh):
+        raise job._file.error(
+            ("sparse",),
+            f"{'--backfill' if options.backfill else '--full-refresh'} could apply a row to the table twice.\n"
+            "To send every row again, use --save base. To start over, use a new output folder.",
+        )
+
+
+def _sparse_step(
+    sparse: Sparse, output: str, state: State, options: Options, selection: Selection
+) -> SparseStep:
+    if selection.changed:
+        raise DataError(
+            f"{selection.changed[0].path}: the file has changed since it was applied to the sparse table.\n"
+            "Put it back as it was or move it out of the source, and deliver new rows in a new file."
+        )
+    latest, exports_all = state.latest, options.save == "base"
+    chain = latest.sparse_chain if latest else None
+    parent = RunFolder(output, latest.run_id).sparse if latest and chain else None
+    if exports_all or sum(run.sparse_chain == chain for run in state.runs) >= CHAIN_SAVES:
+        chain = None
+    return SparseStep(sparse, parent, chain, exports_all, bool(selection.inputs.files))
 
 
 def _twin(state: State, options: Options, pending: RunRecord | None) -> RunRecord | None:

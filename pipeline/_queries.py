@@ -13,6 +13,7 @@ from slicebeam.checkpoint._chunks import VALID_SUFFIX
 from slicebeam.errors import JobError
 from slicebeam.pipeline._job import Job, RowsKeys
 from slicebeam.pipeline._run import Rows, shared_cells
+from slicebeam.pipeline._sparse import Sparse, find_sparse
 from slicebeam.pipeline._yaml import Location
 from slicebeam.protos.plan_pb2 import ExampleSelector
 from slicebeam.query import _factories
@@ -147,15 +148,19 @@ def open_query(
 
 def open_queries(
     job: Job, queries: Sequence[Query], inputs: Sequence[Inputs]
-) -> tuple[tuple[Source, ...], tuple[Rows, ...]]:
-    """A source for each query, and the `rows` entries laid out over them."""
+) -> tuple[tuple[Source, ...], tuple[Rows, ...], Sparse | None]:
+    """A source for each query, the `rows` entries laid out over them, and the sparse table between the two."""
 
     def opened(index: int, used_by: Sequence[RowsKeys]) -> Source:
         used = [
             name for keys in used_by for name in (*KeyTemplate(keys.key).fields, *(keys.cells or {}).values())
         ]
         return open_query(
-            job, queries[index], inputs[index], bool(used_by), [name for name in IMPLICIT if name in used]
+            job,
+            queries[index],
+            inputs[index],
+            bool(used_by or job.sparse),
+            [name for name in IMPLICIT if name in used],
         )
 
     # With several queries, a key is matched to one by its fields, so the outputs must be known first.
@@ -170,14 +175,21 @@ def open_queries(
         for index in range(len(queries))
     )
     _check_names(job, queries, [_names(source) for source in sources])
+    by_query = [{output.name: output.type for output in source.outputs} for source in sources]
+    sparse = None
+    if job.sparse and not any(map(_lacks_types, queries, sources)):
+        with job._file.blaming("sparse"):
+            sparse = find_sparse(job.sparse, by_query)
+        by_query[sparse.query] = sparse.row_types
     rows: list[Rows] = []
     for index, (keys, query) in enumerate(zip(job.rows, chosen, strict=True)):
-        types = {output.name: output.type for output in sources[query].outputs}
-        if _lacks_types(queries[query], sources[query]):
+        if _lacks_types(queries[query], sources[query]) or (job.sparse and not sparse):
             continue
         with job._file.blaming("rows", index):
-            rows.append(_lay_out(keys, query, types, rows))
-    return sources, tuple(rows)
+            if sparse and query == sparse.query and (keys.delete or keys.timestamp):
+                raise JobError('the rows of a sparse table take neither "delete" nor event time.\nRemove it.')
+            rows.append(_lay_out(keys, query, by_query[query], rows))
+    return sources, tuple(rows), sparse
 
 
 def _lay_out(keys: RowsKeys, query: int, types: Mapping[str, ValueType], earlier: Sequence[Rows]) -> Rows:

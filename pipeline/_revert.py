@@ -53,6 +53,11 @@ def _chosen(output: str, state: State, run_id: str | None) -> RunRecord:
             f"{output}: the latest run is {record.run_id}, not {quote(run_id or '')}.\n"
             "Runs are reverted one at a time, the latest first. See `slicebeam status`."
         )
+    if record.sparse_chain:
+        raise JobError(
+            f"{output}: run {record.run_id} is a step of a sparse table, and its input must not be applied twice.\n"
+            "Correct the table with new input, or start over in a new output folder."
+        )
     if record.removed:
         raise JobError(
             f"{output}: keep_runs has removed the files of run {record.run_id}, so its cells are not known.\n"

@@ -16,6 +16,7 @@ from slicebeam.pipeline._hold import Hold
 from slicebeam.pipeline._key_files import KeyFile
 from slicebeam.pipeline._load import Load, Part
 from slicebeam.pipeline._rejects import Rejects
+from slicebeam.pipeline._sparse import SparseStep
 from slicebeam.pipeline._state import RunRecord
 from slicebeam.pipeline._survey import Survey
 from slicebeam.query._plan_file import RowMinimum
@@ -87,6 +88,7 @@ class Plan:
     # The run that this one is again, if its job and rows turn out the same.
     twin: RunRecord | None
     twin_was_pending: bool
+    sparse_step: SparseStep | None
 
     def load(self, timestamp_ms: int) -> Load:
         return Load(self.types, tuple(rows.layout for rows in self.rows), timestamp_ms)
@@ -110,7 +112,11 @@ class Plan:
 
     @property
     def types(self) -> dict[str, ValueType]:
-        return {output.name: output.type for source in self.sources for output in source.outputs}
+        """Of the run's tensors."""
+        by_query = [{output.name: output.type for output in source.outputs} for source in self.sources]
+        if self.sparse_step:
+            by_query[self.sparse_step.sparse.query] = self.sparse_step.sparse.tensor_types
+        return {name: kind for types in by_query for name, kind in types.items()}
 
     @property
     def families(self) -> list[str]:
@@ -132,6 +138,7 @@ class ShardFile:
     keys: KeyFile | None
     rejects: Rejects
     survey: Survey
+    rows_read: int
 
     @property
     def rows(self) -> int:
@@ -150,6 +157,9 @@ class Run:
     # Each file, after the number of its query.
     consumed: tuple[tuple[int, Consumed], ...] = ()
     shard_files: tuple[ShardFile, ...] = ()
+    # The sparse table's input, each chunk for the shard of its number; then the step's summary.
+    dealt: tuple[Chunk, ...] = ()
+    sparse: Mapping[str, Any] | None = None
     parts: tuple[Part, ...] = ()
     tensors: Mapping[str, TensorInfo] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
@@ -157,6 +167,11 @@ class Run:
     repeats: str | None = None
     written: Counts = field(default_factory=Counts)
     deleted: Counts = field(default_factory=Counts)
+
+    @property
+    def rows(self) -> int:
+        """In the checkpoint."""
+        return sum(file.rows for file in self.shard_files) - (self.sparse["evicted"] if self.sparse else 0)
 
     @property
     def stored_bytes(self) -> int:

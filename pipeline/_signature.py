@@ -9,6 +9,7 @@ from google.protobuf import text_format
 
 from slicebeam import _files
 from slicebeam._text import printable, quote
+from slicebeam.pipeline._job import SparseKeys
 from slicebeam.pipeline._queries import Query
 from slicebeam.pipeline._run import Rows
 from slicebeam.query._source import Declared, Source
@@ -19,7 +20,11 @@ _SHOWN_DIFFERENCES = 6
 
 
 def sign(
-    table: str | None, queries: Sequence[Query], sources: Sequence[Source], rows: Sequence[Rows]
+    table: str | None,
+    queries: Sequence[Query],
+    sources: Sequence[Source],
+    rows: Sequence[Rows],
+    sparse: SparseKeys | None,
 ) -> Signature:
     """Left out: where the files lie, the order of outputs and entries, and what only decides whether a run fails."""
     cells: dict[str, dict[str, str]] = {}
@@ -38,6 +43,7 @@ def sign(
             {out.name: [out.column, out.type.name, out.type.width] for out in one.outputs} for one in sources
         ],
         "rows": cells,
+        "sparse": sparse.model_dump(exclude={"learning_rate", "shards", "shrink_after"}) if sparse else {},
     }
 
 
@@ -64,6 +70,8 @@ def _pairs(saved: Signature, current: Signature) -> Iterator[tuple[str, Any, Any
 
     yield "table", saved["table"], current["table"]
     yield "row keys", sorted(saved["rows"]), sorted(current["rows"])
+    for name in saved["sparse"] | current["sparse"]:
+        yield f"sparse.{name}", saved["sparse"].get(name), current["sparse"].get(name)
     yield "number of queries", len(saved["outputs"]), len(current["outputs"])
     for query, (old, new) in enumerate(zip(saved["outputs"], current["outputs"], strict=False)):
         yield f"queries.{query}.criteria", saved["criteria"][query], current["criteria"][query]

@@ -40,6 +40,8 @@ class RunRecord(_Record):
     deletes: bool = False
     # Of the job and the rows, for a run that read its whole source.
     fingerprint: str | None = None
+    # The run whose base starts the chain of this one's sparse save.
+    sparse_chain: RunId | None = None
     # Whether `keep_runs` has taken its files.
     removed: bool = False
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, get_args
 
+import apache_beam as beam
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,10 +20,12 @@ from slicebeam.errors import Error
 from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._load import Load, Part
+from slicebeam.pipeline._manifest import read_manifest
 from slicebeam.pipeline._planner import table_settings
 from slicebeam.pipeline._runner import Runner
 from slicebeam.pipeline._stored import decoded, latest_load
 from slicebeam.pipeline._values import to_json
+from slicebeam.pipeline._verify_sparse import ExpectedRows
 from slicebeam.transforms._stage import Stage, Tasks
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -43,17 +46,21 @@ class _Tally:
 
 def verify(job: Job, runner: Runner, sample: int | None = None) -> dict[str, Any]:
     url, folder, load, parts = latest_load(job)
-    tasks = _sampled(parts, sample)
-    size = sum(piece.size for part, _ in tasks for piece in part.chunk.pieces.values())
+    size = sum(piece.size for part in parts for piece in part.chunk.pieces.values())
     with _scratch(folder, runner) as scratch, _files.explained():
-        stage = _CompareParts(scratch, url, table_settings(job), load)
-        result = runner.run(tasks, lambda start: start | "Compare" >> Stage(stage), scratch, size)
+        stage = _CompareParts(scratch, url, table_settings(job), load, sample)
+        is_sparse = read_manifest(folder)["sparse"] is not None
+        whole = ExpectedRows(job, folder, load, scratch) if is_sparse else None
+
+        def graph(expected: beam.PCollection) -> beam.PCollection:
+            return (expected | "Load" >> Stage(whole) if whole else expected) | "Compare" >> Stage(stage)
+
+        result = runner.run(parts, graph, scratch, size)
     differs = any(result[kind] for kind in KINDS if kind != "cells_written_later")
     return {
         "status": "different" if differs else "verified",
         "run_id": folder.run_id,
         "table": url,
-        "rows_in_run": sum(part.rows for part in parts),
         **result,
     }
 
@@ -85,12 +92,12 @@ def _sampled(parts: Sequence[Part], sample: int | None) -> list[_Task]:
 
 
 class _CompareParts(Tasks):
-    def __init__(self, scratch: str, url: str, settings: Settings, load: Load) -> None:
+    def __init__(self, scratch: str, url: str, settings: Settings, load: Load, sample: int | None) -> None:
         super().__init__(_files.join(scratch, "stop.json"))
-        self._url, self._settings, self._load = url, settings, load
+        self._url, self._settings, self._load, self._sample = url, settings, load, sample
 
-    def plan(self, run: list[_Task]) -> list[_Task]:
-        return run
+    def plan(self, run: list[Part]) -> list[_Task]:
+        return _sampled(run, self._sample)
 
     def work(self, task: _Task) -> _Tally:
         part, chosen = task
@@ -100,17 +107,18 @@ class _CompareParts(Tasks):
         rows = len(wanted.keys)
         tally = _Tally(Counter(rows_checked=rows, cells_checked=rows * len(wanted.cells)), {})
         with open_reader(self._url, self._settings) as reader:
-            for finding in compare(reader, wanted, erased):
+            for finding in compare(reader, wanted, erased, part.any_age):
                 tally.counts[finding.kind] += len(finding.rows)
                 listed = tally.listed.setdefault(finding.kind, [])
                 for index in range(min(len(finding.rows), LISTED - len(listed))):
                     listed.append(self._describe(part, wanted, finding, index))
         return tally
 
-    def gather(self, run: list[_Task], results: list[_Tally]) -> dict[str, Any]:
+    def gather(self, run: list[Part], results: list[_Tally]) -> dict[str, Any]:
         names = ("rows_checked", "cells_checked", *KINDS)
         listed = {kind: [one for tally in results for one in tally.listed.get(kind, ())] for kind in KINDS}
         return {
+            "rows_in_run": sum(part.rows for part in run),
             **{name: sum(tally.counts[name] for tally in results) for name in names},
             "listed": {kind: found[:LISTED] for kind, found in listed.items()},
         }

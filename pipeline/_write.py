@@ -53,7 +53,7 @@ class _ChangeRows(Tasks, SinkFn):
         self.url, self.settings = target.table or "", target.settings
 
     def takes(self, load: Load, part: Part) -> bool:
-        return not load.layouts[part.entry].deletes
+        return not load.layouts[part.entry].deletes and not part.evicts
 
     def changes(self, mutations: Mutations) -> Iterator[Mutations]:
         yield mutations
@@ -90,32 +90,38 @@ class WriteRows(_ChangeRows):
 
 
 class DeleteRows(_ChangeRows):
-    """Deletes whole rows, and repeats the nulls of event-time rows.
+    """Deletes whole rows and the cells of evicted ids, and repeats the nulls of event-time rows.
 
     A delete leaves no marker, so an older event of the same run that arrived after a null has revived its cell.
     """
 
     label = "Deleting"
 
+    def work(self, task: tuple[int, Lane]) -> Counts:
+        self._repeated = 0
+        counts = super().work(task)
+        # Each repeated null went as a row of one cell, and was counted when it was first written.
+        return counts + Counts(rows=-self._repeated, cells_deleted=-self._repeated)
+
     def takes(self, load: Load, part: Part) -> bool:
         layout = load.layouts[part.entry]
-        return (layout.deletes or layout.time is not None) and load.deletes(part)
+        return (layout.deletes or part.evicts or layout.time is not None) and load.deletes(part)
 
     def changes(self, mutations: Mutations) -> Iterator[Mutations]:
-        if not mutations.cells:
+        if not isinstance(mutations.timestamps_ms, np.ndarray):
             yield mutations
+            return
         for family, qualifier, values in mutations.cells:
             if values.null_count:
                 nulls = ~_columns.validity(values)
-                chosen, times = _columns.from_numpy(nulls), np.asarray(mutations.timestamps_ms)[nulls]
+                chosen, times = _columns.from_numpy(nulls), mutations.timestamps_ms[nulls]
+                self._repeated += values.null_count
                 yield Mutations(
                     mutations.keys.filter(chosen), [(family, qualifier, values.filter(chosen))], times
                 )
 
     def gather(self, run: Run, results: list[Counts]) -> Run:
-        counts = sum(results, Counts())
-        # Each repeated null went as a row of one cell, and was counted when it was first written.
-        return replace(run, deleted=replace(counts, rows=counts.rows - counts.cells_deleted, cells_deleted=0))
+        return replace(run, deleted=sum(results, Counts()))
 
 
 class UndoRows(_ChangeRows):

@@ -55,6 +55,8 @@ def _summary(manifest: Manifest) -> dict[str, str | None]:
         "superseded": counted(rows_superseded="row") or None,
         "deleted": counted(rows_deleted="row", cells_deleted="cell") or None,
         "rejected": f"{rejected}, in {short_path(manifest['rejected'])}" if rejected else None,
+        "sparse": manifest["sparse"]
+        and "{changed:,} changed, {evicted:,} evicted; a {mode} save".format(**manifest["sparse"]),
         "tensors": "\n".join(tensors) or "none",
         "checkpoint": short_path(manifest["checkpoint"]),
         "table": "sqlite:" + short_path(table.removeprefix("sqlite:"))

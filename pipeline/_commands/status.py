@@ -36,7 +36,7 @@ def run(arguments: Namespace) -> Report:
     failures = [f"{format_ms(one.time_ms)} {one.message.splitlines()[0]}" for one in state.failures]
     summary = {
         "published": state.latest.run_id if state.latest else "none",
-        "held by": lease and _hold.describe(lease),
+        "held by": _hold.describe(lease) if lease else None,
         "unfinished": "the next export finishes it"
         if (state.pending or state.reverting) and not lease
         else None,

@@ -58,8 +58,13 @@ class _Versions:
         return np.where(np.append(self._keys, -1)[nearest] == self._wanted_keys, nearest, -1)
 
 
-def compare(reader: Reader, wanted: Mutations, erased: NDArray[np.bool_]) -> Iterator[Finding]:
-    """`erased` marks the rows whose cells may be absent. A finding may have no rows."""
+def compare(
+    reader: Reader, wanted: Mutations, erased: NDArray[np.bool_], any_age: bool = False
+) -> Iterator[Finding]:
+    """`erased` marks the rows whose cells may be absent. With `any_age`, a cell may be older than its row's time.
+
+    A finding may have no rows.
+    """
     keys, names = wanted.keys, [column_name(family, qualifier) for family, qualifier, _ in wanted.cells]
     times = np.broadcast_to(wanted.timestamps_ms, len(keys))
     if not names:
@@ -77,7 +82,7 @@ def compare(reader: Reader, wanted: Mutations, erased: NDArray[np.bool_]) -> Ite
     beneath = None
     if (again := np.asarray(covered.any(axis=0))).any():
         first_ms, last_ms = int(times[again].min()), int(times[again].max())
-        since_ms = first_ms if is_set[covered].all() else 0
+        since_ms = first_ms if is_set[covered].all() and not any_age else 0
         selection = replace(written, first_ms=since_ms, last_ms=last_ms, latest=first_ms == last_ms)
         older = reader.read(keys.filter(_columns.from_numpy(again)), selection)
         beneath = _Versions(Cells.concat(older), keys, names)
@@ -85,19 +90,27 @@ def compare(reader: Reader, wanted: Mutations, erased: NDArray[np.bool_]) -> Ite
     for cell, (_, _, values) in enumerate(wanted.cells):
         hidden, lines = covered[cell], newest_lines[cell]
         yield _finding("cells_written_later", hidden, cell, newest, lines)
-        absent = ~hidden & (newest.times[lines] != times) & is_set[cell] & ~erased & ~missing
+        is_ours = lines >= 0 if any_age else newest.times[lines] == times
+        absent = ~hidden & ~is_ours & is_set[cell] & ~erased & ~missing
         yield _finding("cells_differing", absent, cell, newest, lines)
-        yield from _wrong(values, times, cell, newest, np.where(hidden, -1, lines))
+        yield from _wrong(values, None if any_age else times, cell, newest, np.where(hidden, -1, lines))
         if beneath:
-            yield from _wrong(values, times, cell, beneath, np.where(hidden, beneath.latest(cell, times), -1))
+            yield from _wrong(
+                values,
+                None if any_age else times,
+                cell,
+                beneath,
+                np.where(hidden, beneath.latest(cell, times), -1),
+            )
 
 
 def _wrong(
-    values: pa.Array, times: _Numbers, cell: int, versions: _Versions, lines: _Numbers
+    values: pa.Array, times: _Numbers | None, cell: int, versions: _Versions, lines: _Numbers
 ) -> Iterator[Finding]:
-    """Judges versions that are no newer than their rows."""
+    """Judges versions that are no newer than their rows, and with `times`, only those of their rows' times."""
     unequal = _columns.to_numpy(pc.not_equal(values, take(versions.cells.values, lines)))
-    yield _finding("cells_differing", unequal & (versions.times[lines] == times), cell, versions, lines)
+    unequal = unequal if times is None else unequal & (versions.times[lines] == times)
+    yield _finding("cells_differing", unequal, cell, versions, lines)
     yield _finding("cells_not_deleted", (lines >= 0) & ~_columns.validity(values), cell, versions, lines)
 
 

@@ -1,7 +1,7 @@
 """How outputs become rows: the key, the cells, and the rows that Bigtable would refuse."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class Fault:
     index: int
     reason: str
     remedy: str
+    key: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class RowLayout:
             *self._size_faults(columns, keys),
         ]:
             first.setdefault(fault.index, fault)
-        return [first[index] for index in sorted(first)]
+        return [replace(first[index], key=keys[index].as_py()) for index in sorted(first)]
 
     def describe(self, types: Mapping[str, ValueType]) -> dict[str, Any]:
         """What a reader of the table needs, as JSON."""

@@ -1,0 +1,60 @@
+"""What the table of a `sparse` job should hold: every admitted row of its stored table, and no evicted one."""
+
+import uuid
+from collections.abc import Sequence
+
+import numpy as np
+
+from slicebeam import _columns, _files
+from slicebeam.checkpoint._chunks import Chunk, read_chunk
+from slicebeam.pipeline._folder import RunFolder
+from slicebeam.pipeline._index import read_index
+from slicebeam.pipeline._job import Job
+from slicebeam.pipeline._load import Load, Part
+from slicebeam.pipeline._sparse import Sparse
+from slicebeam.pipeline._sparse_step import write_chunks
+from slicebeam.pipeline._state import read_state
+from slicebeam.sparse._native import admitted_rows
+from slicebeam.transforms._stage import Tasks
+
+
+class ExpectedRows(Tasks):
+    """Takes the latest run's parts, and replaces those of the sparse table with parts of the whole of it."""
+
+    def __init__(self, job: Job, folder: RunFolder, load: Load, scratch: str) -> None:
+        super().__init__(_files.join(scratch, "stop-sparse.json"))
+        keys = job.sparse
+        if keys is None or not {keys.ids, keys.name} <= load.types.keys():
+            raise job._file.error(
+                ("sparse",), "this is not the sparse table of the latest run.\nPut the key back."
+            )
+        self._sparse = Sparse(keys, 0, load.types[keys.ids], load.types[keys.name].width)
+        self._entries = [entry for entry, layout in enumerate(load.layouts) if keys.ids in layout.key.fields]
+        self._save, self._scratch = folder.sparse, scratch
+        kept = [
+            RunFolder(folder.output, run.run_id) for run in read_state(folder.output).runs if not run.removed
+        ]
+        evictions = [part for one in kept for part in read_index(one)[2] if part.evicts]
+        self._evictions = [part.chunk for part in evictions if part.entry == self._entries[0]]
+
+    def plan(self, run: Sequence[Part]) -> range:
+        return range(self._sparse.keys.shards)
+
+    def work(self, task: int) -> Sequence[Chunk]:
+        sparse = self._sparse
+        ids, parameters = admitted_rows(sparse.table(self._save, task))
+        gone = [np.empty(0, np.uint64)]
+        for chunk in self._evictions:
+            evicted = _columns.to_numpy(read_chunk(chunk, {sparse.deleted: sparse.id_type})[sparse.deleted])
+            gone.append(evicted[evicted % sparse.keys.shards == task].astype(np.uint64))
+        batches = sparse.batches(ids, parameters, np.setdiff1d(np.concatenate(gone), ids))
+        return write_chunks(_files.join(self._scratch, f"{uuid.uuid4().hex}.appended"), batches)
+
+    def gather(self, run: Sequence[Part], results: list[Sequence[Chunk]]) -> list[Part]:
+        whole = [
+            Part(entry, chunk, evicts=self._sparse.deleted in chunk.pieces, any_age=True)
+            for entry in self._entries
+            for chunks in results
+            for chunk in chunks
+        ]
+        return [*(part for part in run if part.entry not in self._entries), *whole]
