@@ -13,6 +13,7 @@ from slicebeam import _columns, _files
 from slicebeam._batch import Place
 from slicebeam._text import plural, quote
 from slicebeam.checkpoint._chunks import ChunkWriter
+from slicebeam.checkpoint._concat import check_fits
 from slicebeam.errors import DataError
 from slicebeam.pipeline import _progress
 from slicebeam.pipeline._duplicates import Clash, KeySource, compare_keys
@@ -45,6 +46,8 @@ class CheckRows(Tasks):
 
     def plan(self, run: Run) -> list[Partition]:
         _progress.start(self._plan, "Checking")
+        if self._plan.checkpoint_format == "v1":
+            check_fits(run.chunks())
         sources = [
             KeySource(file.keys.path, segment, first_row)
             for first_row, file in run.numbered_files()

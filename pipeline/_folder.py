@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from slicebeam import _files
+from slicebeam.checkpoint._open import V2_PART
 from slicebeam.pipeline._state import State
 
 
@@ -66,7 +67,9 @@ class RunFolder:
         if all(file.name != self.run_id for file in state.tokens):
             unneeded.append(self.tokens)
         if all(run.run_id != self.run_id or run.removed for run in state.runs):
-            unneeded += [self.manifest, self.checkpoint, self.rejected, self.index, self.marks]
+            unneeded += [self.manifest, self.rejected, self.index, self.marks]
+            stored = (file.path for file in _files.list_tree(self.path, depth=1))
+            unneeded += [path for path in stored if V2_PART.sub("", path) == self.checkpoint]
         chain = next((run.sparse_chain for run in state.runs if run.run_id == self.run_id), None)
         if chain is None or all(run.removed for run in state.runs if run.sparse_chain == chain):
             _files.remove_tree(self.sparse)

@@ -10,6 +10,7 @@ from slicebeam.pipeline._commit import commit
 from slicebeam.pipeline._merge import merge
 from slicebeam.pipeline._run import Plan, Target
 from slicebeam.pipeline._sparse_step import DealRows, UpdateShards
+from slicebeam.pipeline._store import StoreTensors
 from slicebeam.pipeline._write import DeleteRows, UndoRows, WriteRows
 from slicebeam.transforms._stage import Stage, Step, Tasks
 
@@ -27,6 +28,8 @@ def reading_stages(plan: Plan) -> dict[str, Tasks]:
 def export(plan: Plan, run: beam.PCollection) -> beam.PCollection:
     for name, tasks in reading_stages(plan).items():
         run |= name >> Stage(tasks)
+    if plan.checkpoint_format == "v2":
+        run |= "Store" >> Stage(StoreTensors(plan))
     return finish(plan.target, run | "Merge" >> Step(partial(merge, plan)))
 
 

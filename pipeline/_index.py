@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from slicebeam import _files
 from slicebeam._columns import ValueType
@@ -25,7 +26,9 @@ def write_index(folder: RunFolder, table: str | None, load: Load, parts: Sequenc
         "parts": [
             {
                 "entry": part.entry,
-                "pieces": part.chunk.pieces,
+                "pieces": {
+                    name: piece if piece.suffix else piece[:4] for name, piece in part.chunk.pieces.items()
+                },
                 "marks": part.marks and part.marks.pieces,
                 "superseded": part.superseded,
                 "evicts": part.evicts,
@@ -37,7 +40,7 @@ def write_index(folder: RunFolder, table: str | None, load: Load, parts: Sequenc
 
 
 def read_index(folder: RunFolder) -> tuple[str | None, Load, list[Part]]:
-    def chunk(path: str, pieces: dict[str, list[int]]) -> Chunk:
+    def chunk(path: str, pieces: dict[str, list[Any]]) -> Chunk:
         return Chunk(path, {name: Piece(*piece) for name, piece in pieces.items()})
 
     with read_versioned(folder.index, FORMAT_VERSION, "Restore it from a backup, or export again.") as index:

@@ -221,6 +221,8 @@ class Job(Keys):
     """Remove the files of all but this many runs. The published one always stays."""
     sparse: SparseKeys | None = None
     """Apply each run's rows to a stored embedding table, and export what changed."""
+    checkpoint_format: Literal["v1", "v2"] = "v1"
+    """v2 is written in parallel, and holds tensors above 2 GiB."""
     max_rejected: Annotated[int, Field(ge=0)] = 0
     """How many records or rows may be set aside before the run fails."""
     bigtable: BigtableKeys = BigtableKeys()

@@ -8,7 +8,8 @@ from google.protobuf.any_pb2 import Any as Token
 
 from slicebeam.bigtable._open import open_table, prepare_table
 from slicebeam.bigtable._table import Family
-from slicebeam.checkpoint._concat import concat_chunks, relocate
+from slicebeam.checkpoint import _bundle
+from slicebeam.checkpoint._concat import concat_chunks
 from slicebeam.pipeline import _progress, _rejects, _survey
 from slicebeam.pipeline._index import write_index
 from slicebeam.pipeline._manifest import draft_manifest, write_manifest
@@ -31,11 +32,17 @@ def merge(plan: Plan, run: Run) -> Run:
             plan, replace(run, timestamp_ms=plan.twin.timestamp_ms, parts=parts, repeats=plan.twin.run_id)
         )
     folder = plan.folder
-    run = replace(run, tensors=concat_chunks(folder.checkpoint, plan.types, run.chunks(), plan.hold.keep))
+    if plan.checkpoint_format == "v2":
+        tensors, placed = _bundle.write_index(folder.checkpoint, plan.types, run.chunks(), run.data_files)
+    else:
+        tensors, placed = concat_chunks(folder.checkpoint, plan.types, run.chunks(), plan.keep_hold)
+    run = replace(run, tensors=tensors, data_files=())
+    queries = [file.query for file in run.shard_files for _ in file.chunks]
     merged = [
         chunk
         for rows in plan.rows
-        for chunk in relocate(run.chunks(rows.query), run.tensors, folder.checkpoint)
+        for query, chunk in zip(queries, placed, strict=True)
+        if query == rows.query
     ]
     parts = tuple(replace(part, chunk=chunk) for part, chunk in zip(run.parts, merged, strict=True))
     write_index(folder, portable_table(plan.table, folder.output), plan.load(run.timestamp_ms), parts)
@@ -83,7 +90,12 @@ def _tokens(plan: Plan, run: Run) -> list[Token]:
 
 def _fingerprint(plan: Plan, run: Run) -> str:
     """Taken from the rows as read, so that it serves for a factory too, and a touched file is the same file."""
-    job = [plan.resumption.signature, plan.resumption.hashes, [rows.duplicates for rows in plan.rows]]
+    job = [
+        plan.resumption.signature,
+        plan.resumption.hashes,
+        plan.checkpoint_format,
+        [rows.duplicates for rows in plan.rows],
+    ]
     hasher = hashlib.sha256(json.dumps(job, sort_keys=True).encode())
     hasher.update(repr([(query, file.name) for query, file in run.consumed]).encode())
     for chunk in run.chunks():

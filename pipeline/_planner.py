@@ -163,6 +163,7 @@ def plan_run(job: Job, state: State, options: Options, hold: Hold | None = None)
         # A local table is the job's own file, like the output folder.
         create_table=options.create_table or (table or "").startswith(_SQLITE),
         max_rejected=job.max_rejected,
+        checkpoint_format=job.checkpoint_format,
         as_of_ms=options.as_of_ms,
         backfill=options.backfill,
         resumption=Resumption(

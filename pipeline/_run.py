@@ -9,6 +9,7 @@ from typing import Any
 from slicebeam._columns import ValueType
 from slicebeam.bigtable._layout import RowLayout
 from slicebeam.bigtable._table import Counts, Settings
+from slicebeam.checkpoint._bundle import Written
 from slicebeam.checkpoint._chunks import Chunk
 from slicebeam.checkpoint._concat import TensorInfo
 from slicebeam.pipeline._folder import RunFolder
@@ -82,6 +83,7 @@ class Plan:
     settings: Settings
     create_table: bool
     max_rejected: int
+    checkpoint_format: str
     as_of_ms: int | None
     backfill: bool
     resumption: Resumption
@@ -161,6 +163,7 @@ class Run:
     dealt: tuple[Chunk, ...] = ()
     sparse: Mapping[str, Any] | None = None
     parts: tuple[Part, ...] = ()
+    data_files: tuple[Written, ...] = ()
     tensors: Mapping[str, TensorInfo] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     # The id of the committed run that this one has turned out to be.

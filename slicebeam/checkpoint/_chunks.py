@@ -4,7 +4,8 @@ A slice needs its tensor's full shape, which a stream does not know. So chunk k 
 `NAME/k`, and `NAME/valid/k` where that column has nulls.
 """
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
@@ -20,6 +21,8 @@ from slicebeam.checkpoint._slice_writer import CHUNK_START, Slice, write_slices
 from slicebeam.errors import DataError
 
 VALID_SUFFIX = "/valid"
+# No output's name holds a NUL.
+_LENGTHS = "\0lengths"
 # Pieces this close are fetched in one read: a request to an object store costs more than the gap.
 _SKIPPABLE_BYTES = 64 << 10
 
@@ -31,6 +34,9 @@ class Piece(NamedTuple):
     size: int
     crc: int
     rows: int
+    # In a V2 checkpoint, where values are plain: the data file, and the offset, size and CRC of strings' lengths.
+    suffix: str = ""
+    lengths: tuple[int, int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -114,14 +120,37 @@ def open_chunks(path: str) -> BinaryIO:
     return _files.open_read(path)
 
 
+def stream_payloads(chunks: Sequence[Chunk], name: str, on_piece: Callable[[], None]) -> Iterator[Buffer]:
+    """One tensor's values from each of these chunks of shard files."""
+    for path, neighbours in itertools.groupby(chunks, key=lambda chunk: chunk.path):
+        with open_chunks(path) as file:
+            for chunk in neighbours:
+                on_piece()
+                if name in chunk.pieces:
+                    yield read_payloads(file, chunk, [name])[name]
+                else:  # The validity of a chunk without nulls.
+                    yield b"\x01" * chunk.pieces[name.removesuffix(VALID_SUFFIX)].rows
+
+
 def read_chunk(chunk: Chunk, types: Mapping[str, ValueType]) -> dict[str, pa.Array]:
     """The columns named in `types`, with their nulls."""
     valid = [name + VALID_SUFFIX for name in types if name + VALID_SUFFIX in chunk.pieces]
-    with open_chunks(chunk.path) as file:
-        payloads = read_payloads(file, chunk, [*types, *valid])
+    by_file: dict[str, dict[str, Piece]] = {}
+    for name in [*types, *valid]:
+        piece = chunk.pieces[name]
+        by_file.setdefault(piece.suffix, {})[name] = piece
+        if piece.lengths:
+            by_file[piece.suffix][name + _LENGTHS] = Piece(*piece.lengths, piece.rows)
+    payloads: dict[str, Buffer] = {}
+    for suffix, pieces in by_file.items():
+        with open_chunks(chunk.path + suffix) as file:
+            payloads |= read_payloads(file, Chunk(chunk.path + suffix, pieces), pieces)
     columns = {}
     for name, kind in types.items():
-        columns[name] = _dtypes.decode_column(payloads[name], kind, chunk.pieces[name].rows)
+        if chunk.pieces[name].suffix:
+            columns[name] = _dtypes.decode_plain_column(payloads[name], payloads.get(name + _LENGTHS), kind)
+        else:
+            columns[name] = _dtypes.decode_column(payloads[name], kind, chunk.pieces[name].rows)
         if name + VALID_SUFFIX in payloads:
             columns[name] = _columns.with_validity(
                 columns[name], np.frombuffer(payloads[name + VALID_SUFFIX], bool)

@@ -93,6 +93,16 @@ def decode_column(payload: Buffer, kind: ValueType, rows: int) -> pa.Array:
     return _columns.with_width(values, kind.width)
 
 
+def decode_plain_column(data: Buffer, lengths: Buffer | None, kind: ValueType) -> pa.Array:
+    """From a V2 checkpoint's values, and for strings, their lengths."""
+    if lengths is None:
+        values = _columns.from_numpy(np.frombuffer(data, _columns.NUMPY_TYPES[kind.name]).copy())
+    else:
+        offsets = np.append(0, np.cumsum(_packed.unpack_varints(lengths), dtype=np.int64))
+        values = _binary.from_offsets(offsets, data).view(_columns.ARROW_TYPES[kind.name])
+    return _columns.with_width(values, kind.width)
+
+
 def encode_array(given: ArrayLike) -> tuple[DType, tuple[int, ...], Buffer]:
     """The type, shape and payload of an array. A ValueError continues a sentence about the tensor."""
     try:

@@ -84,11 +84,15 @@ def _unless_zero(field: int, number: int) -> bytes:
     return number_field(field, number) if number else b""
 
 
-def _extents_message(extents: Extents) -> bytes:
+def extents_message(extents: Extents) -> bytes:
     return b"".join(
         bytes_field(1, b"" if (start, length) == WHOLE else _unless_zero(1, start) + number_field(2, length))
         for start, length in extents
     )
+
+
+def shape_message(shape: tuple[int, ...]) -> bytes:
+    return b"".join(bytes_field(2, _unless_zero(1, size)) for size in shape)
 
 
 def _name_field(name: bytes) -> bytes:
@@ -98,10 +102,15 @@ def _name_field(name: bytes) -> bytes:
 def encode_metadata(tensors: Iterable[tuple[bytes, DType, tuple[int, ...], Iterable[Extents]]]) -> bytes:
     listed = []
     for name, dtype, shape, slices in tensors:
-        dims = b"".join(bytes_field(2, _unless_zero(1, size)) for size in shape)
-        parts = b"".join(bytes_field(4, _extents_message(extents)) for extents in slices)
+        parts = b"".join(bytes_field(4, extents_message(extents)) for extents in slices)
         listed.append(
-            bytes_field(1, _name_field(name) + bytes_field(2, dims) + number_field(3, dtype.code) + parts)
+            bytes_field(
+                1,
+                _name_field(name)
+                + bytes_field(2, shape_message(shape))
+                + number_field(3, dtype.code)
+                + parts,
+            )
         )
     return bytes_field(1, b"".join(listed) + _VERSIONS)
 
@@ -109,6 +118,6 @@ def encode_metadata(tensors: Iterable[tuple[bytes, DType, tuple[int, ...], Itera
 def _value_head(one: Slice) -> bytes:
     """All of the entry's value that precedes the encoded values."""
     packed = field_header(one.dtype.field, one.size) if one.size and not one.dtype.is_string else b""
-    head = _name_field(one.name) + bytes_field(2, _extents_message(one.extents))
+    head = _name_field(one.name) + bytes_field(2, extents_message(one.extents))
     head += field_header(3, len(packed) + one.size) + packed
     return field_header(2, len(head) + one.size) + head
