@@ -5,8 +5,9 @@ BIN := $(VENV)/bin
 FUZZ ?= checkpoint tfrecord result packed fcv1 lookalikes paddle
 INSTALLED := $(VENV)/.installed
 EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
+STORAGE_PACKAGE := github.com/fsouza/fake-gcs-server@v1.56.1
 
-.PHONY: demo demo-embeddings test test-all-flights test-kills lint protos schema fuzz bench emulator check-install install
+.PHONY: storage-emulator demo demo-embeddings test test-all-flights test-kills lint protos schema fuzz bench emulator check-install install
 
 demo: install
 	$(BIN)/python examples/flights/prepare.py
@@ -50,6 +51,12 @@ emulator:
 	  command -v go >/dev/null || exec $(PYTHON) -m tests.support.emulator; \
 	  GOBIN="$(CURDIR)/.tools" go install $(EMULATOR_PACKAGE) && \
 	  mv .tools/emulator .tools/cbtemulator && $(PYTHON) -m tests.support.emulator; }
+
+# The storage emulator that honours conditional writes.
+.tools/fake-gcs-server:
+	GOBIN="$(CURDIR)/.tools" go install $(STORAGE_PACKAGE)
+
+storage-emulator: .tools/fake-gcs-server
 
 check-install: install
 	$(BIN)/python .ci/check_install.py

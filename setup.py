@@ -40,6 +40,7 @@ setup(
         "apache-beam[gcp]>=2.78",
         "charset-normalizer>=3.4",
         "google-cloud-bigtable>=2.47",
+        "google-cloud-storage>=3.4",
         "google-crc32c>=1.7",
         "grpcio>=1.81",
         "numpy>=2.2",

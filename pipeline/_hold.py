@@ -111,6 +111,10 @@ def _unless_over(lease: Lease | None, lock_is_free: bool) -> Lease | None:
 
 
 def _taken(state: State, hold: Hold, command: str, has_lock: bool, is_local: bool) -> State:
+    if (
+        state.lease and state.lease.run_id == hold.run_id
+    ):  # Our write went through, though its answer was lost.
+        return state
     if holder := _unless_over(state.lease, has_lock):
         raise UnavailableError(
             f"{hold.output}: it is held by {describe(holder)}.\n"

@@ -83,13 +83,15 @@ class Planned:
 
 
 def output_folder(job: Job) -> str:
-    return job._file.resolve(job.output)
+    return job._file.resolve(job.output).rstrip("/") or "/"
 
 
 def table_url(job: Job) -> str | None:
     """None for a job that writes only a checkpoint."""
     if not job.rows:
         return None
+    if job.table is None and _files.is_remote(output_folder(job)):
+        raise job._file.error(("output",), 'a SQLite table cannot lie in an object store.\nSet "table".')
     url = job.table or _SQLITE + _files.join(output_folder(job), "table.sqlite")
     with job._file.blaming("table"):
         parse_table_url(url)

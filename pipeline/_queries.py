@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from slicebeam import _files
 from slicebeam._columns import FILE_COLUMN, ROW_COLUMN, ValueType
 from slicebeam._text import listed, quote, suggest
 from slicebeam.bigtable._build_layout import build_layout
@@ -18,7 +19,7 @@ from slicebeam.pipeline._yaml import Location
 from slicebeam.protos.plan_pb2 import ExampleSelector
 from slicebeam.query import _factories
 from slicebeam.query._items import FILES, Items
-from slicebeam.query._listing import can_be_files, list_inputs
+from slicebeam.query._listing import list_inputs
 from slicebeam.query._open import open_source
 from slicebeam.query._plan_file import NO_MINIMUM, RowMinimum, load_plan, planned_queries
 from slicebeam.query._selector import build_selector
@@ -115,18 +116,18 @@ def find_inputs(job: Job, query: Query, may_be_empty: bool = False) -> Inputs:
     # A plan's criteria may have been answered elsewhere, by whatever wrote the files.
     if has_criteria and (files := _matching_files(job, selector.collection_uri)):
         return Inputs(files)
-    if may_be_empty and can_be_files(selector.collection_uri):
+    if may_be_empty and _files.has_store(selector.collection_uri):
         return Inputs([])
     message = (
         f"no file matches {job._file.resolve(selector.collection_uri)}"
-        + (f", and {unhandled}" if installed or not can_be_files(selector.collection_uri) else "")
+        + (f", and {unhandled}" if installed or not _files.has_store(selector.collection_uri) else "")
         + ".\nCheck the source. A relative path starts at the job file's folder."
     )
     raise NoInputError(str(job._file.error(query.location, message)))
 
 
 def _matching_files(job: Job, source: str) -> list[InputFile]:
-    return list_inputs(job._file.resolve(source)) if source and can_be_files(source) else []
+    return list_inputs(job._file.resolve(source)) if source and _files.has_store(source) else []
 
 
 def open_query(

@@ -42,7 +42,7 @@ def select(job: Job, query: Query, as_of: datetime | None, token: Token | None) 
     has_fields = selector.collection_uri != source
     # A folder that files are still to arrive in, or have been cleared from, is no mistake.
     may_be_empty = token is not None and bool(
-        token.type_url or has_fields or os.path.isdir(_fixed_folder(job, source))
+        token.type_url or has_fields or _may_fill(_fixed_folder(job, source))
     )
     inputs = find_inputs(job, replace(query, selector=selector), may_be_empty)
     if isinstance(inputs.items, FactoryItems):
@@ -70,6 +70,11 @@ def _of_factory(job: Job, query: Query, inputs: Inputs, name: str, selector: Exa
         following = load_factory(name).next_token(selector)
     is_same = selector.HasField("resumption_token") and following == selector.resumption_token
     return Selection(replace(inputs, files=[]) if is_same else inputs, next_token=following)
+
+
+def _may_fill(folder: str) -> bool:
+    # An object store has no empty folders.
+    return _files.is_remote(folder) or os.path.isdir(folder)
 
 
 def _fused(selector: ExampleSelector, token: Token) -> ExampleSelector:

@@ -7,6 +7,7 @@ import uuid
 
 import pytest
 
+from tests.support import storage_emulator
 from tests.support.emulator import HOW_TO_GET, ROOT, clients_pointed_at, find_emulator, running_emulator
 
 
@@ -17,6 +18,7 @@ def pytest_configure(config):
     # Bound but not listening: it refuses connections, and no other program can take it.
     closed = stack.enter_context(socket.socket())
     closed.bind(("127.0.0.1", 0))
+    os.environ["STORAGE_EMULATOR_HOST"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
     stack.enter_context(clients_pointed_at(f"127.0.0.1:{closed.getsockname()[1]}"))
 
 
@@ -46,6 +48,23 @@ def proxy(emulator):
 def bigtable_url(emulator):
     """The URL of a table on the emulator that does not exist yet."""
     return f"bigtable://test-project/test-instance/t-{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def storage():
+    """A Cloud Storage emulator, which STORAGE_EMULATOR_HOST names from here on."""
+    if storage_emulator.find() is None:
+        if os.environ.get("SLICEBEAM_REQUIRE_EMULATOR") == "1":
+            pytest.fail(storage_emulator.HOW_TO_GET, pytrace=False)
+        pytest.skip(storage_emulator.HOW_TO_GET)
+    with storage_emulator.running() as running:
+        yield running
+
+
+@pytest.fixture
+def bucket(storage):
+    """An empty bucket."""
+    return storage.new_bucket()
 
 
 @pytest.fixture(scope="session")

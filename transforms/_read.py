@@ -12,7 +12,7 @@ from slicebeam._files import StrPath
 from slicebeam._text import quote, suggest
 from slicebeam.errors import JobError
 from slicebeam.query._csv_options import parse_options
-from slicebeam.query._listing import can_be_files, group_inputs, list_inputs
+from slicebeam.query._listing import group_inputs, list_inputs
 from slicebeam.query._open import FORMATS, open_source
 from slicebeam.query._source import Shard, Source
 from slicebeam.transforms._declared import Spelled, parse_outputs
@@ -44,7 +44,7 @@ class ReadExampleQueries(beam.PTransform):
         self._options = None if csv is None else parse_options(csv, "ReadExampleQueries, csv")
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        if not can_be_files(self._uri):
+        if not _files.has_store(self._uri):
             raise JobError(
                 f"ReadExampleQueries: no file system handles {quote(self._uri)}.\n"
                 "Give a local path or one that Beam can open, such as gs://. Factories serve only jobs."

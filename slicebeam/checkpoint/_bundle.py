@@ -11,7 +11,8 @@ TensorFlow cannot restore strings from slices, so each string tensor has one dat
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from slicebeam._columns import ValueType
 from slicebeam._crc import crc32c, mask
 from slicebeam._wire import FIXED32, Buffer, bytes_field, number_field, varint
 from slicebeam.checkpoint import _dtypes
-from slicebeam.checkpoint._chunks import VALID_SUFFIX, Chunk, Piece, stream_payloads, tensor_shape
+from slicebeam.checkpoint._chunks import VALID_SUFFIX, Chunk, Piece, near, stream_payloads, tensor_shape
 from slicebeam.checkpoint._concat import TensorInfo
 from slicebeam.checkpoint._extents import WHOLE
 from slicebeam.checkpoint._slice_writer import extents_message, shape_message, slice_key
@@ -85,8 +86,13 @@ def plan_data_files(types: Mapping[str, ValueType], chunks: Sequence[Chunk]) -> 
 
 
 def write_data_file(prefix: str, task: DataFile, on_piece: Callable[[], None]) -> Written:
-    with _files.publish(prefix + task.suffix) as stream:
-        writer = _DataWriter(stream, task, on_piece)
+    chunks = list(task.chunks.values())
+    # A string tensor's chunks span the whole run, so they stay where they are.
+    reached = nullcontext(chunks) if any(kind.is_text for kind in task.types.values()) else near(chunks)
+    with reached as local, _files.publish(prefix + task.suffix) as stream:
+        writer = _DataWriter(
+            stream, replace(task, chunks=dict(zip(task.chunks, local, strict=True))), on_piece
+        )
         for name, kind in task.types.items():
             writer.add(name, kind)
     return writer.written

@@ -6,6 +6,7 @@ A slice needs its tensor's full shape, which a stream does not know. So chunk k 
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
@@ -118,6 +119,13 @@ def open_chunks(path: str) -> BinaryIO:
             "folder and that nothing else cleans it, then export again."
         )
     return _files.open_read(path)
+
+
+@contextmanager
+def near(chunks: Sequence[Chunk]) -> Iterator[list[Chunk]]:
+    """The chunks, on local disk, for reading them one tensor at a time."""
+    with _files.local_copies(chunk.path for chunk in chunks) as copies:
+        yield [Chunk(copies[chunk.path], chunk.pieces) for chunk in chunks]
 
 
 def stream_payloads(chunks: Sequence[Chunk], name: str, on_piece: Callable[[], None]) -> Iterator[Buffer]:

@@ -12,7 +12,7 @@ from slicebeam import _files
 from slicebeam._columns import ValueType
 from slicebeam._text import byte_size, quote
 from slicebeam.checkpoint import _dtypes
-from slicebeam.checkpoint._chunks import VALID_SUFFIX, Chunk, stream_payloads, tensor_shape
+from slicebeam.checkpoint._chunks import VALID_SUFFIX, Chunk, near, stream_payloads, tensor_shape
 from slicebeam.checkpoint._slice_writer import MAX_SLICE_BYTES, Slice, write_slices
 from slicebeam.errors import JobError
 
@@ -46,6 +46,25 @@ def concat_chunks(
     Returns the tensors, and the chunks as they lie in the checkpoint.
     """
     check_fits(chunks)
+    with near(chunks) as local, _files.publish(path) as file:
+        slices = _slices(types, local, on_piece)
+        _, starts = write_slices(file, slices)
+    offsets = Counter({one.name.decode(): start for one, start in zip(slices, starts, strict=True)})
+    placed = []
+    for chunk in chunks:
+        placed.append(
+            Chunk(path, {name: one._replace(offset=offsets[name]) for name, one in chunk.pieces.items()})
+        )
+        for name, piece in chunk.pieces.items():
+            offsets[name] += piece.size
+            if name + VALID_SUFFIX not in chunk.pieces:
+                offsets[name + VALID_SUFFIX] += piece.rows
+    return {one.name.decode(): TensorInfo(one.dtype.name, one.shape) for one in slices}, placed
+
+
+def _slices(
+    types: Mapping[str, ValueType], chunks: Sequence[Chunk], on_piece: Callable[[], None]
+) -> list[Slice]:
     slices = []
     for name, kind in types.items():
         own = [chunk for chunk in chunks if name in chunk.pieces]
@@ -59,16 +78,4 @@ def concat_chunks(
             slices.append(
                 Slice.whole(valid, _dtypes.BOOL, (rows,), rows, stream_payloads(own, valid, on_piece))
             )
-    with _files.publish(path) as file:
-        _, starts = write_slices(file, slices)
-    offsets = Counter({one.name.decode(): start for one, start in zip(slices, starts, strict=True)})
-    placed = []
-    for chunk in chunks:
-        placed.append(
-            Chunk(path, {name: one._replace(offset=offsets[name]) for name, one in chunk.pieces.items()})
-        )
-        for name, piece in chunk.pieces.items():
-            offsets[name] += piece.size
-            if name + VALID_SUFFIX not in chunk.pieces:
-                offsets[name + VALID_SUFFIX] += piece.rows
-    return {one.name.decode(): TensorInfo(one.dtype.name, one.shape) for one in slices}, placed
+    return slices

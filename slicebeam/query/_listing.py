@@ -45,17 +45,6 @@ def _list_files(uri: str) -> list[InputFile]:
     return sorted(inputs, key=lambda file: file.path)
 
 
-def can_be_files(uri: str) -> bool:
-    """False for a URI whose scheme no file system has, such as one that is meant for a factory."""
-    if not _files.is_remote(uri):
-        return "\0" not in uri
-    try:
-        _files._remote().get_filesystem(uri)
-    except ValueError:
-        return False
-    return True
-
-
 def group_inputs(files: Sequence[InputFile]) -> list[Shard]:
     """Consecutive small files together, and each large one alone."""
     shards: list[list[Span]] = []

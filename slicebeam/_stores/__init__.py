@@ -1,0 +1,33 @@
+"""Where files can lie: one module for each kind of store. Only `_files` uses them, and they raise OSError."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import BinaryIO, Protocol
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    path: str
+    size: int
+    modified_ns: int
+
+
+class Store(Protocol):
+    """`_files` says what each function promises."""
+
+    def stat(self, path: str) -> FileInfo | None: ...
+
+    def list_tree(self, folder: str, depth: int | None) -> Iterable[FileInfo]: ...
+
+    def open_read(self, path: str) -> BinaryIO: ...
+
+    def read_whole(self, path: str) -> bytes | None: ...
+
+    def publish(self, path: str, durable: bool, draft: str | None) -> AbstractContextManager[BinaryIO]: ...
+
+    def replace_if(self, path: str, expected: bytes | None, data: bytes | None) -> bool: ...
+
+    def remove(self, path: str) -> None: ...
+
+    def remove_tree(self, folder: str) -> None: ...
