@@ -23,7 +23,7 @@ from slicebeam.pipeline._draft import PLACE_FIELDS, Draft, draft_job, draft_warn
 from slicebeam.pipeline._job_file import choices_at, csv_options
 from slicebeam.pipeline._terminal import progress
 from slicebeam.query._detect import detect_format
-from slicebeam.query._listing import can_be_files, list_inputs
+from slicebeam.query._listing import list_inputs
 
 _SCHEMA = Path(__file__).resolve().parents[1] / "job.schema.json"
 _PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off|y|n)$)[A-Za-z_/][\w./=-]*", re.ASCII)
@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> Report:
     source = _files.resolve(arguments.source, os.getcwd())
     if re.search("[\ud800-\udfff]", source):
         raise JobError(f"{source}: a job file cannot hold a path that is not UTF-8.\nRename it.")
-    files = list_inputs(source) if arguments.source and can_be_files(source) else []
+    files = list_inputs(source) if arguments.source and _files.has_store(source) else []
     if not files:
         raise JobError(f"no file matches {source}.\nGive a file, a folder, or a glob in quotes.")
     if not any(file.size for file in files):

@@ -19,7 +19,7 @@ from slicebeam.pipeline._terminal import facts, grid, stacked
 from slicebeam.pipeline._values import shown_value, to_json
 from slicebeam.query._detect import detect_format
 from slicebeam.query._format import Request, Unusable
-from slicebeam.query._listing import can_be_files, list_inputs
+from slicebeam.query._listing import list_inputs
 from slicebeam.query._open import open_format, open_source
 from slicebeam.query._paddle import table_facts, table_of
 from slicebeam.query._source import InputFile, Source
@@ -82,7 +82,7 @@ def _describe(path: str) -> dict[str, Any]:
     try:
         return _checkpoint(path)
     except JobError:
-        if path and can_be_files(path) and (files := list_inputs(path)):
+        if path and _files.has_store(path) and (files := list_inputs(path)):
             return _query_input(path, files)
         raise
 

@@ -22,7 +22,7 @@ from slicebeam.query._decoder import Record
 from slicebeam.query._direct import DirectDecoder
 from slicebeam.query._factories import Factory, NamedFactory, factory_input, first_to_handle
 from slicebeam.query._items import FILES, paths
-from slicebeam.query._listing import can_be_files, list_inputs
+from slicebeam.query._listing import list_inputs
 from slicebeam.query._plan_file import PlannedQuery, parse_spec, planned_queries
 from slicebeam.query._results import Decoder, result_decoder
 from slicebeam.query._source import Span
@@ -103,7 +103,7 @@ def _answer(query: PlannedQuery, factories: Sequence[NamedFactory] | None) -> _A
 
 def _from_files(place: str, selector: ExampleSelector) -> _Answer:
     uri = selector.collection_uri
-    shard = tuple(map(Span, list_inputs(uri))) if uri and can_be_files(uri) else ()
+    shard = tuple(map(Span, list_inputs(uri))) if uri and _files.has_store(uri) else ()
     if not shard:
         raise JobError(
             f"{place}: no file matches collection {quote(uri)}, and no factory was given.\n"
