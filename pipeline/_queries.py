@@ -214,7 +214,7 @@ def _lacks_types(query: Query, source: Source) -> bool:
     """Whether the files hold no record from which to take the types, and so no row either."""
     if query.declared is None:
         return set(_names(source)) <= set(IMPLICIT)
-    return any(output.name not in _names(source) for output in query.declared)
+    return not {output.name for output in query.declared} <= set(_names(source))
 
 
 def _choose_query(keys: RowsKeys, queries: Sequence[Query], names: Sequence[Sequence[str]]) -> int:

@@ -64,8 +64,9 @@ def _too_many(first: Reject, limit: int) -> DataError:
     if not limit:
         return first.error()
     return DataError(
-        f"{first.place}: {first.reason}. This is the first of more than the {limit:,} that max_rejected allows.\n"
-        f"{first.remedy} Or raise max_rejected."
+        f"{first.place}: {first.reason}. There are more rejects than max_rejected, which is {limit:,}.\n"
+        + first.remedy
+        + ("" if "max_rejected" in first.remedy else " Or raise max_rejected.")
     )
 
 

@@ -42,6 +42,8 @@ def open_source(
     added = [implicit_output(output) for output in declared or () if output.column in IMPLICIT_TYPES]
     from_files = None if declared is None else [o for o in declared if o.column not in IMPLICIT_TYPES]
     format = format or (detect_format(files, from_files) if items is FILES and not direct else "results")
+    if options and format != "csv" and files:
+        raise JobError(f'"csv" is set, but {files[0].path} is {format}.\nRemove it, or set "format: csv".')
     stored: Source
     if direct:
         stored = ResultsSource(items, DirectDecoder(direct))

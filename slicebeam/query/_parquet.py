@@ -1,8 +1,10 @@
 """The `parquet` format. A span counts row groups, and only the columns in use are read."""
 
+import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +20,7 @@ from slicebeam.query import _partitions, _source
 from slicebeam.query._format import MAX_NESTING, Block, Columns, Format, Request, Unusable, in_every_file
 from slicebeam.query._source import InputFile, Span
 
-_BUFFER_BYTES = 1 << 20
+_READING = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
 _ONLY_NULLS = Unusable("holds only nulls, of no type")
 # Each holds the values of those before it, though a later type may still refuse a single value.
 _WIDER = (
@@ -45,11 +47,21 @@ class ParquetFormat(Format):
 
     def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[Block]:
         folders, row = _partitions.partitions(span.file), span.first_record
-        with _opened(span.file) as file:
+        with _files.open_read(span.file.path) as stream, _parsed(stream, span.file) as file:
             stored = _leaf_types(file.schema_arrow, span.file)
             names = list(dict.fromkeys(output.column for output in outputs if output.column in stored))
             groups = range(span.start, file.num_row_groups if span.stop is None else span.stop)
-            for rows, columns in _batches(file, names, groups):
+            has_vectors = any(
+                pa.types.is_fixed_size_list(stored[name]) and not _holds_durations(stored[name])
+                for name in names
+            )
+            for rows, columns in _batches(
+                _with_plain_lists(file, stream) if has_vectors else file, names, groups
+            ):
+                # Only Arrow's schema tells a duration's unit.
+                columns |= {
+                    name: columns[name].cast(stored[name]) for name in names if _holds_durations(stored[name])
+                }
                 for output in outputs:
                     if output.column not in stored and output.column in folders:
                         columns[output.column] = _partitions.partition_column(
@@ -88,18 +100,35 @@ def open_format(request: Request) -> tuple[Format, Columns]:
 
 @contextmanager
 def _opened(input_file: InputFile) -> Iterator[pq.ParquetFile]:
-    with _files.open_read(input_file.path) as stream:
-        try:
-            yield pq.ParquetFile(
-                stream, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
-            )
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            if isinstance(error, OSError) and error.errno:
-                raise _files.explain(error, input_file.path) from error
-            raise DataError(
-                f"{input_file.path}: this is not a sound Parquet file ({printable(str(error)[:300].strip())}).\n"
-                "Write or copy it again, or keep it out of the source with a glob."
-            ) from error
+    with _files.open_read(input_file.path) as stream, _parsed(stream, input_file) as file:
+        yield file
+
+
+@contextmanager
+def _parsed(stream: BinaryIO, input_file: InputFile) -> Iterator[pq.ParquetFile]:
+    try:
+        yield pq.ParquetFile(stream, **_READING)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise _files.explain(error, input_file.path) from error
+        raise DataError(
+            f"{input_file.path}: this is not a sound Parquet file ({printable(str(error)[:300].strip())}).\n"
+            "Write or copy it again, or keep it out of the source with a glob."
+        ) from error
+
+
+def _with_plain_lists(file: pq.ParquetFile, stream: BinaryIO) -> pq.ParquetFile:
+    """The file without the schema that Arrow left in it, by which Arrow cannot read back a null fixed-size list."""
+    footer = io.BytesIO()
+    file.metadata.write_metadata_file(footer)
+    hidden = io.BytesIO(footer.getvalue().replace(b"ARROW:schema", b"ARROW:hidden"))
+    return pq.ParquetFile(stream, metadata=pq.read_metadata(hidden), **_READING)
+
+
+def _holds_durations(arrow: pa.DataType) -> bool:
+    return pa.types.is_duration(arrow) or (
+        isinstance(arrow, _cast.LISTS) and _holds_durations(arrow.value_type)
+    )
 
 
 def _leaf_types(

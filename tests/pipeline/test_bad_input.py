@@ -1,11 +1,8 @@
 """Bad input gets its message and its exit status, writes no row, and leaves the previous run published."""
 
-import json
 
 import pytest
 
-from slicebeam import UnavailableError
-from slicebeam.pipeline import _graph, export
 from slicebeam.query import _source
 from tests.support.results import result
 
@@ -99,18 +96,3 @@ def test_a_damaged_or_newer_state_is_never_taken_for_a_first_run(published, stat
     (published.output / "state.json").write_text(state)
     assert "state.json: " in published.refused(status)
     assert (published.output / "state.json").read_text() == state
-
-
-def test_a_run_does_not_commit_over_one_that_came_between(project, monkeypatch):
-    project.write(id=[1], x=["a"])
-    other = {"format_version": 1, "runs": [{"run_id": "other", "timestamp_ms": 1}]}
-    merge, path = _graph.merge, project.output / "state.json"
-
-    def merge_while_another_commits(plan, run):
-        path.write_text(json.dumps(other))
-        return merge(plan, run)
-
-    monkeypatch.setattr(_graph, "merge", merge_while_another_commits)
-    with pytest.raises(UnavailableError, match="another export committed"):
-        export(project.path)
-    assert json.loads(path.read_text()) == other

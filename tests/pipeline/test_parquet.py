@@ -164,3 +164,14 @@ def test_a_width_or_nesting_past_the_limit_is_refused(project):
         deep = {"a": deep}
     write(project, id=[1], x=[deep])
     assert "nest more than 32 deep" in project.refused(3)
+
+
+def test_a_null_among_fixed_size_lists_is_read_and_a_duration_keeps_its_unit(project):
+    vectors = pa.array([[1, 2], None], pa.list_(pa.int32(), 2))
+    write(project, id=[1, 2], v=vectors, wait=pa.array([3, 4], pa.duration("s")))
+    found = project.export() and project.tensors()
+    assert (found["v"], found["v/valid"], found["wait"]) == (
+        [[1, 2], [0, 0]],
+        [True, False],
+        [3_000_000, 4_000_000],
+    )

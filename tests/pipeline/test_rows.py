@@ -101,7 +101,7 @@ def test_rejects_are_listed_counted_and_in_neither_output(on_either_table):
     path.write_bytes(path.read_bytes().replace(b"lost", b"LOST"))
     project.set(rows=rows(key="{id}"), max_rejected=3)
     assert (
-        f"{path}, record 0, row 1: the row key is empty. This is the first of more than the 3"
+        f"{path}, record 0, row 1: the row key is empty. There are more rejects than max_rejected"
         in project.refused(3)
     )
     manifest = project.set(max_rejected=4).export()
@@ -120,7 +120,7 @@ def test_rejects_are_summed_over_shards(project, monkeypatch):
     monkeypatch.setattr(_source, "SHARD_BYTES", 1)
     for name in "abc":
         project.write(f"data/{name}", id=["", name], x=[1, 2])
-    assert "more than the 2" in project.set(rows=rows(key="{id}"), max_rejected=2).refused(3)
+    assert "max_rejected, which is 2" in project.set(rows=rows(key="{id}"), max_rejected=2).refused(3)
 
 
 def test_a_salt_is_the_crc_of_the_key(project):
