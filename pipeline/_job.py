@@ -1,12 +1,10 @@
 """The keys of a job file."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -20,10 +18,10 @@ from slicebeam import _files
 from slicebeam._text import printable
 from slicebeam.errors import JobError
 from slicebeam.pipeline._yaml import Location
+from slicebeam.query._csv_options import Count, Text
+from slicebeam.query._csv_options import Options as CsvOptions
 
 TypeName = Literal["int32", "int64", "uint64", "bool", "float", "double", "string", "bytes"]
-Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
-Count = Annotated[int, Field(gt=0, lt=2**31)]
 Amount = Annotated[float, Field(gt=0, lt=2**31)]
 
 
@@ -62,46 +60,8 @@ def _text_or_mapping(criteria: Any) -> Any:
     return criteria
 
 
-def _separator(separator: Any) -> Any:
-    separator = "\t" if separator in ("tab", "\\t") else separator
-    if not isinstance(separator, str) or not re.fullmatch(r"[\x01-\t -!#-~\x1f]", separator):
-        raise PydanticCustomError("separator", 'Input should be one ASCII character, such as ";", or tab')
-    return separator
-
-
-def _encoding(name: str) -> str:
-    try:
-        "a".encode(name)
-    except (LookupError, ValueError):
-        raise PydanticCustomError(
-            "encoding", "Input should be an encoding, such as utf-8 or cp1252"
-        ) from None
-    return name
-
-
-class CsvKeys(Keys):
-    separator: Annotated[str, BeforeValidator(_separator)] | None = None
-    """One character, or tab. Default: told from each file."""
-    encoding: Annotated[Text, AfterValidator(_encoding)] | None = None
-    """Such as cp1252. Default: told from each file."""
-    quotes: bool = True
-    """False if a double quote is plain text."""
-    header_line: Count | None = None
-    """The header's line, counted from 1. Default: the first below any title."""
-    names: Annotated[list[Text], Field(min_length=1)] | None = None
-    """The columns of files with no header. With `header_line`, they replace the header."""
-    skip_rows: Annotated[int, Field(ge=0, le=50)] = 0
-    """Rows below the header that hold no data, such as units."""
-    total_row: Literal["skip", "keep"] | None = None
-    """What to do with a last row labelled Total. Default: reject it."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark. Default: told from each file's numbers."""
-    dates: Literal["day_first", "month_first"] | None = None
-    """How to read 01/02/2024. Default: told from each file's dates."""
-    nulls: list[str] = [""]
-    """Cells that are null in every column, text included."""
-    leading_zeros: Literal["keep", "drop"] = "keep"
-    """With drop, 007 is the number 7."""
+class CsvKeys(Keys, CsvOptions):
+    pass
 
 
 class QueryKeys(Keys):

@@ -75,7 +75,7 @@ def _cut(items: list[str], most: int) -> list[str]:
 
 
 def _describe(path: str) -> dict[str, Any]:
-    if path and can_be_files(path) and (save := native_save(path, _FIRST_VALUES)):
+    if path and _files.has_store(path) and (save := native_save(path, _FIRST_VALUES)):
         return save
     if _files.stat(path):
         return _checkpoint(path) if is_checkpoint_file(path) else _query_input(path, list_inputs(path))

@@ -1,6 +1,5 @@
 """Bad input gets its message and its exit status, writes no row, and leaves the previous run published."""
 
-
 import pytest
 
 from slicebeam.query import _source
