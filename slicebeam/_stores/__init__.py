@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import BinaryIO, Protocol
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # A listing makes one for each file, and a frozen one takes three times as long.
 class FileInfo:
     path: str
     size: int

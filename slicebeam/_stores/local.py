@@ -39,9 +39,11 @@ def _walk(folder: str, depth: int | None, above: frozenset[tuple[int, int]]) -> 
             if depth != 1:
                 yield from _walk(entry.path, depth and depth - 1, above | {identity})
         elif entry.is_file():
-            with suppress(FileNotFoundError):
+            try:
                 found = entry.stat()
-                yield FileInfo(entry.path, found.st_size, found.st_mtime_ns)
+            except FileNotFoundError:
+                continue
+            yield FileInfo(entry.path, found.st_size, found.st_mtime_ns)
         elif entry.is_symlink():  # Listed although its target is gone, so that reading it fails aloud.
             yield FileInfo(entry.path, 0, 0)
 
