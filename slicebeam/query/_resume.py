@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 from slicebeam import _files
@@ -66,23 +67,23 @@ def unread_files(selector: ExampleSelector, files: Sequence[InputFile], prefix: 
     """`prefix` goes before each file's name. Only a file of the same size and another time is opened."""
     token = ConsumedFiles.FromString(selector.resumption_token.value)
     read, touched = token.read, token.touched
-    latest = dict(zip(read.name, zip(read.size, read.modified_ns, read.digest, strict=True), strict=True))
+    # Flat lists, since a tuple for each file would keep the garbage collector busy.
+    latest, sizes, times = dict(zip(read.name, count())), list(read.size), list(read.modified_ns)
     vouched = set(zip(touched.name, touched.modified_ns, touched.digest, strict=True))
     new, changed, doubtful = [], [], []
     for file in files:
         name = os.fsencode(prefix + file.name)
-        if name not in latest:
+        at = latest.get(name)
+        if at is None:
             new.append(file)
-            continue
-        size, modified_ns, known = latest[name]
-        if size == file.size and (
-            modified_ns == file.modified_ns or (name, file.modified_ns, known) in vouched
-        ):
-            continue
-        if size == file.size and known:
-            doubtful.append((file, known))
-        else:
+        elif sizes[at] != file.size:
             changed.append(file)
+        elif times[at] != file.modified_ns:
+            known = read.digest[at]
+            if not known:
+                changed.append(file)
+            elif (name, file.modified_ns, known) not in vouched:
+                doubtful.append((file, known))
     same = []
     with ThreadPoolExecutor(8) as pool:
         for (file, known), found in zip(
