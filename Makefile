@@ -15,7 +15,6 @@ demo: install
 	$(BIN)/python examples/flights/show.py
 
 demo-embeddings: install
-	$(BIN)/python examples/embeddings/train.py
 	$(BIN)/python examples/embeddings/nightly.py
 
 test: install

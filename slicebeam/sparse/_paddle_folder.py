@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from slicebeam import _files
+from slicebeam._stores import local
 from slicebeam.errors import Error
 
 # From Linux's headers.
@@ -28,7 +29,7 @@ def replacing(folder: str, is_replaced: Callable[[str], object]) -> Iterator[str
     """An empty folder that takes the place of `folder` if the block succeeds. Other names are carried over."""
     folder = os.path.realpath(folder)
     parent, draft, aside = os.path.dirname(folder), _beside(folder, "new"), _beside(folder, "old")
-    with _files.explained(folder), _files._locked_folder(parent):
+    with _files.explained(folder), local._locked_folder(parent):
         if current(folder) == aside:
             os.rename(aside, folder)
         _files.remove_tree(aside)
@@ -42,11 +43,11 @@ def replacing(folder: str, is_replaced: Callable[[str], object]) -> Iterator[str
                 for name in os.listdir(folder):
                     if not is_replaced(name):
                         os.link(os.path.join(folder, name), os.path.join(draft, name), follow_symlinks=False)
-                _files.sync_folder(draft)
+                local.sync_folder(draft)
                 if not _exchange(draft, folder):
                     os.rename(folder, aside)
                     os.rename(draft, folder)
-            _files.sync_folder(parent)
+            local.sync_folder(parent)
         finally:
             with suppress(OSError, Error):
                 if current(folder) == aside:
