@@ -82,7 +82,7 @@ def publish(path: str, durable: bool, draft: str | None) -> Iterator[BinaryIO]:
 
 def replace_if(path: str, expected: bytes | None, data: bytes | None) -> bool:
     folder = os.path.dirname(path)
-    with _locked_folder(folder):
+    with locked_folder(folder):
         if read_whole(path) != expected:
             return False
         if data is None:
@@ -94,7 +94,7 @@ def replace_if(path: str, expected: bytes | None, data: bytes | None) -> bool:
 
 
 @contextmanager
-def _locked_folder(folder: str) -> Iterator[None]:
+def locked_folder(folder: str) -> Iterator[None]:
     make_folder(folder, durable=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:

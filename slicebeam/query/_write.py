@@ -55,7 +55,9 @@ def _records(path: str, columns: Mapping[str, pa.Array], rows_per_record: int) -
         start, stop = bounds[0], bounds[-1]
         within = np.array(bounds, np.int64) - start
         entries = [_map_entries(name, column[start:stop], within) for name, column in columns.items()]
-        records = _packed.bytes_fields(1, _binary.join(*entries))
+        # Without its stats, a record of small integers could not be told from a tf.Example.
+        stats = _packed.bytes_fields(2, _binary.join(b"\x08", _packed.varints(np.diff(within))))
+        records = _binary.join(_packed.bytes_fields(1, _binary.join(*entries)), stats)
         data = _binary.data(records)
         for begin, end in pairwise(_binary.offsets(records).tolist()):
             yield data[begin:end]

@@ -29,7 +29,7 @@ def replacing(folder: str, is_replaced: Callable[[str], object]) -> Iterator[str
     """An empty folder that takes the place of `folder` if the block succeeds. Other names are carried over."""
     folder = os.path.realpath(folder)
     parent, draft, aside = os.path.dirname(folder), _beside(folder, "new"), _beside(folder, "old")
-    with _files.explained(folder), local._locked_folder(parent):
+    with _files.explained(folder), local.locked_folder(parent):
         if current(folder) == aside:
             os.rename(aside, folder)
         _files.remove_tree(aside)
