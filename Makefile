@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/.installed
 EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
 STORAGE_PACKAGE := github.com/fsouza/fake-gcs-server@v1.56.1
 
-.PHONY: storage-emulator demo demo-embeddings test test-all-flights test-kills lint protos schema fuzz bench emulator check-install install
+.PHONY: storage-emulator demo demo-embeddings test test-all-flights test-kills test-huge lint protos schema fuzz bench emulator check-install install
 
 demo: install
 	$(BIN)/python examples/flights/prepare.py
@@ -25,6 +25,9 @@ test-all-flights: install
 
 test-kills: install
 	SLICEBEAM_KILLS=100 $(BIN)/pytest -n 2 tests/pipeline/test_crashes.py -k random_moment
+
+test-huge: install
+	SLICEBEAM_HUGE=1 $(BIN)/pytest --timeout 1200 tests/pipeline/test_huge.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.harness import describe_machine
 
 # Each is a module of this package with `ROWS`, its default size, and `run(folder, rows, repeats)`.
-NAMES = ["export", "rate", "incremental", "sparse"]
+NAMES = ["export", "rate", "incremental", "sparse", "scale"]
 
 
 def main() -> None:

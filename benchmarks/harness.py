@@ -28,6 +28,11 @@ class Cost(NamedTuple):
 
 def measure(command: Sequence[str | Path]) -> Cost:
     """Runs a command to its end. CPU is user and system time, with that of every process it waited for."""
+    return measure_with_memory(command)[0]
+
+
+def measure_with_memory(command: Sequence[str | Path]) -> tuple[Cost, float]:
+    """The cost, and the peak resident memory in MiB."""
     # A warm-up run must be able to leave bytecode behind.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     with tempfile.TemporaryFile("w+") as log:
@@ -39,7 +44,8 @@ def measure(command: Sequence[str | Path]) -> Cost:
         if process.returncode:
             log.seek(0)
             sys.exit(f"{log.read()}\n{shlex.join(map(str, command))} ended with status {process.returncode}.")
-    return Cost(usage.ru_utime + usage.ru_stime, wall_s)
+    peak_mib = usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
+    return Cost(usage.ru_utime + usage.ru_stime, wall_s), peak_mib
 
 
 def median(costs: Iterable[Cost]) -> Cost:

@@ -1,0 +1,45 @@
+"""A Bigtable that acknowledges every row and keeps none, for loads that the emulator could not hold in memory."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+from google.cloud.bigtable_admin_v2.types import Table
+from google.cloud.bigtable_v2.types import MutateRowsRequest, MutateRowsResponse
+
+from tests.support.emulator import clients_pointed_at
+
+
+@functools.cache
+def _all_written(rows: int) -> bytes:
+    entries = [{"index": index, "status": {}} for index in range(rows)]
+    return MutateRowsResponse.pb()(entries=entries).SerializeToString()
+
+
+@contextlib.contextmanager
+def acknowledging() -> Iterator[list[int]]:
+    """Points this process and its children at it. Every table has the family f. Yields each request's rows."""
+    counts: list[int] = []
+
+    def mutate_rows(request: bytes, _: object) -> Iterator[bytes]:
+        counts.append(len(MutateRowsRequest.pb().FromString(request).entries))
+        yield _all_written(counts[-1])
+
+    table = Table.pb()(column_families={"f": {}}).SerializeToString()
+    server = grpc.server(ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", -1)])
+    server.add_registered_method_handlers(
+        "google.bigtable.v2.Bigtable", {"MutateRows": grpc.unary_stream_rpc_method_handler(mutate_rows)}
+    )
+    server.add_registered_method_handlers(
+        "google.bigtable.admin.v2.BigtableTableAdmin",
+        {"GetTable": grpc.unary_unary_rpc_method_handler(lambda *_: table)},
+    )
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        with clients_pointed_at(f"127.0.0.1:{port}"):
+            yield counts
+    finally:
+        server.stop(None)
