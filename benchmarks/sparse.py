@@ -19,8 +19,7 @@ from slicebeam.sparse import SparseTable
 ROWS = 1_000_000
 DIM, BATCH, RATE, FIRST_VALUE = 16, 100_000, 0.1, 0.5
 TIMED_BATCHES = 20
-COLUMNS = ["New ids/s", "Pull, ids/s", "Pull and push, ids/s", "With repeats, ids/s"]
-COLUMNS += ["Save, rows/s", "Load, rows/s", "Bytes a row"]
+COLUMNS = ["New ids", "Pull", "Pull and push", "With repeats", "Save", "Load", "Bytes a row"]
 Array = NDArray[Any]
 
 
@@ -124,5 +123,7 @@ def run(folder: Path, rows: int, repeats: int) -> None:
     ratios = np.divide(medians["SGD"], medians["TensorFlow"])
     lines.insert(2, ["Ratio", *(f"{ratio:.2f}" for ratio in ratios)])
     print_table(
-        f"sparse: {rows:,} ids of width {DIM}, by CPU time, median of {repeats}.", ["Table", *COLUMNS], lines
+        f"sparse: {rows:,} ids of width {DIM}, ids a CPU second, median of {repeats}.",
+        ["Table", *COLUMNS],
+        lines,
     )

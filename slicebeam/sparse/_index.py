@@ -17,7 +17,7 @@ _PLACED_AT_ONCE = 1 << 16
 
 def scramble(numbers: Ids) -> Ids:
     """SplitMix64's finalizer: one to one, and each bit of the result depends on every bit given."""
-    mixed = numbers ^ (numbers >> 30)
+    mixed: Ids = numbers ^ (numbers >> np.uint64(30))
     mixed *= np.uint64(0xBF58476D1CE4E5B9)
     mixed ^= mixed >> 27
     mixed *= np.uint64(0x94D049BB133111EB)

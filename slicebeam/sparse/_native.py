@@ -68,9 +68,12 @@ def _load_file(
         if settled.size:
             wanted = wanted[settled.find(ids.take(wanted)) == ABSENT]
     new = store.add(ids.take(wanted))
-    columns = {"counts": store.counts, "last_seen": store.last_seen, "admitted": store.flags}
-    for name, column in [*columns.items(), *zip(store.shape.names, store.parts, strict=True)]:
-        column[new] = tensors[name].take(wanted, axis=0)
+    store.counts[new] = tensors["counts"].take(wanted)
+    store.last_seen[new] = tensors["last_seen"].take(wanted)
+    store.flags[new] = tensors["admitted"].take(wanted) * ADMITTED
+    for name, part in zip(store.shape.names, store.parts, strict=True):
+        # In its default mode, `take` fills a buffer first.
+        tensors[name].take(wanted, axis=0, out=part[new], mode="clip")
     gone = distinct(tensors["deleted"][tensors["deleted"] % shards == shard])
     deleted.add(gone[deleted.find(gone) == ABSENT])
 
