@@ -29,6 +29,10 @@ test-kills: install
 test-huge: install
 	SLICEBEAM_HUGE=1 $(BIN)/pytest --timeout 1200 tests/pipeline/test_huge.py
 
+# With the replay of the staged job in clean environments, which `make test` leaves out.
+test-dataflow: emulator storage-emulator install
+	SLICEBEAM_CLEAN_REPLAY=1 SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest tests/dataflow
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

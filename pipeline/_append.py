@@ -35,9 +35,9 @@ class SplitShards(Tasks):
         plan, consumed = self._plan, []
         plan.keep_hold()
         if plan.resumption.factory_tokens[task.query] is None:
-            prefix, hashes = plan.resumption.prefixes[task.query], plan.resumption.hashes
+            naming, hashes = plan.resumption.namings[task.query], plan.resumption.hashes
             consumed = [
-                Consumed.of(span.file, prefix, digest(span.file) if hashes else b"") for span in task.shard
+                Consumed.of(span.file, naming, digest(span.file) if hashes else b"") for span in task.shard
             ]
         return plan.sources[task.query].split(task.shard), consumed
 
@@ -66,6 +66,13 @@ class AppendShards(Tasks):
             # The token must describe the bytes that were read. A file cut short by its writer is not damaged either.
             if self._plan.resumption.hashes and self._plan.resumption.factory_tokens[task.query] is None:
                 check_unchanged(span.file for span in task.shard)
+
+    def counted(self, result: ShardFile) -> dict[str, int]:
+        return {
+            "rows_read": result.rows_read,
+            "rows_rejected": result.rejects.rows,
+            "records_rejected": result.rejects.records,
+        }
 
     def gather(self, run: Run, results: list[ShardFile]) -> Run:
         run = replace(run, shards=(), shard_files=tuple(results))

@@ -86,6 +86,9 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         )
         for flag, meaning in _EXPORT_SWITCHES.items():
             own.add_argument(flag, action="store_true", help=meaning)
+    export.add_argument(
+        "--no-wait", action="store_true", help="on Dataflow: launch the job, which commits by itself"
+    )
 
     command("status", "Show the job's runs and failures, and what waits.")
 

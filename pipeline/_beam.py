@@ -5,17 +5,18 @@ import difflib
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import apache_beam as beam
 from apache_beam.options import pipeline_options
 from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
-from apache_beam.runners.runner import create_runner
+from apache_beam.runners.runner import PipelineState, create_runner
 
 from slicebeam._text import quote
-from slicebeam.errors import JobError
+from slicebeam.errors import Error, JobError, UnavailableError
+from slicebeam.pipeline._job import Job
 
 # Beam's DirectRunner would first try to download Prism.
 _LOCAL_RUNNERS = {"", "direct", "directrunner", "fnapirunner", "switchingdirectrunner"}
@@ -33,11 +34,14 @@ class _FlagParser(pipeline_options._BeamArgumentParser):
 class BeamRunner:
     """Checks Beam's flags at once, and later runs a graph with them."""
 
+    # Whether an error of ours should fail the runner's job too. Some runners would hang, or retry for ever.
+    shows_failure = False
+
     def __init__(self, flags: Sequence[str] = (), own_flags: Sequence[str] = ()) -> None:
-        self._flags = list(flags)
-        chooser = _FlagParser(add_help=False, allow_abbrev=False)
-        chooser.add_argument("--runner", default="")
-        name = chooser.parse_known_args(self._flags)[0].runner
+        self._flags, name = list(flags), runner_name(flags)
+        self.may_be_running = False
+        # What the manifest says of the runner's latest job.
+        self.job: dict[str, str | None] = {}
         self.is_local = name.lower() in _LOCAL_RUNNERS
         try:
             # Before the flags are checked, since importing a runner may add some.
@@ -46,20 +50,77 @@ class BeamRunner:
             raise JobError(f"--runner {quote(name)} cannot be used: {error}\nCheck its name.") from error
         self._known = _parse_flags(self._flags, own_flags)
 
-    def run(self, build: Callable[[beam.Pipeline], None], input_bytes: int) -> None:
-        options = pipeline_options.PipelineOptions(self._flags + self._default_flags(input_bytes))
+    def check(self, job: Job, reads_sources: bool, waits: bool) -> None:
+        """Refuses what this runner cannot do, before the output is touched."""
+        if not waits:
+            raise JobError(
+                "--no-wait: on this runner the job needs its launcher.\n"
+                "Leave it out, or add --runner=DataflowRunner."
+            )
+
+    @property
+    def is_template(self) -> bool:
+        """Whether a graph is only saved, for the service to start. There must then be exactly one."""
+        return False
+
+    def launch(self, build: Callable[[beam.Pipeline], None], input_bytes: int = 0) -> Any:
+        result = self._submit(build, self._flags + self._default_flags(input_bytes))
+        self.may_be_running = not self.is_local
+        return result
+
+    def run(self, build: Callable[[beam.Pipeline], None], input_bytes: int) -> Error | None:
+        """Returns how a remote runner says that the job has failed. The job's own outcome may say more."""
+        result = self.launch(build, input_bytes)
+        failure = None
+        try:
+            self._wait(result)
+        except KeyboardInterrupt:
+            self.may_be_running = False
+            with suppress(Exception):  # It has lost its hold by then, so it stops by itself too.
+                result.cancel()
+            raise
+        except Exception as error:
+            if self.is_local:
+                raise
+            if not _has_ended(result):
+                raise self._lost(error) from error
+            failure = UnavailableError(
+                f"The job has failed: {brief(error)}.\nSee {self._log}, and run again."
+            )
+        self.may_be_running = False
+        return failure
+
+    def _submit(self, build: Callable[[beam.Pipeline], None], flags: Sequence[str]) -> Any:
+        options = pipeline_options.PipelineOptions(list(flags))
         try:
             pipeline = beam.Pipeline(self._remote or _local_runner(options), options)
         except ValueError as error:
             raise JobError(f"{error}\nCorrect these flags of Beam's.") from error
         build(pipeline)
-        result = pipeline.run()
         try:
-            result.wait_until_finish()
-        except KeyboardInterrupt:
-            with suppress(Exception):  # It has lost its hold by then, so it stops by itself too.
-                result.cancel()
-            raise
+            return pipeline.run()
+        except Exception as error:
+            if self.is_local:
+                raise
+            raise self._not_submitted(error) from error
+
+    def _wait(self, result: Any) -> None:
+        result.wait_until_finish()
+
+    def _not_submitted(self, error: Exception) -> Error:
+        return UnavailableError(
+            f"The job could not be started: {brief(error)}.\nCheck the runner and its flags, and run again."
+        )
+
+    def _lost(self, error: Exception) -> Error:
+        return UnavailableError(
+            f"Contact with the job is lost: {brief(error)}.\nIt may still be running, and keeps its hold on "
+            f"the output until that lapses. See {self._log}, and `slicebeam status`."
+        )
+
+    @property
+    def _log(self) -> str:
+        return self.job.get("job_url") or "the runner's log"
 
     def _default_flags(self, input_bytes: int) -> list[str]:
         if not self.is_local:
@@ -74,6 +135,23 @@ class BeamRunner:
             workers = min(os.cpu_count() or 1, _MAX_THREADS) if parallel else 1
         threads = workers != 1 and "--direct_running_mode" not in given
         return [f"--direct_num_workers={workers}"] + ["--direct_running_mode=multi_threading"] * threads
+
+
+def runner_name(flags: Sequence[str]) -> str:
+    chooser = _FlagParser(add_help=False, allow_abbrev=False)
+    chooser.add_argument("--runner", default="")
+    return chooser.parse_known_args(flags)[0].runner
+
+
+def brief(error: Exception) -> str:
+    """Its last line, since a runner's message may hold a worker's whole traceback."""
+    return (str(error).strip() or type(error).__name__).splitlines()[-1][:500].rstrip(".")
+
+
+def _has_ended(result: Any) -> bool:
+    with suppress(Exception):
+        return PipelineState.is_terminal(result.state)
+    return False
 
 
 def _parse_flags(flags: Sequence[str], own_flags: Sequence[str]) -> argparse.Namespace:

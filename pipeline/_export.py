@@ -33,6 +33,7 @@ def export(
     full_refresh: bool = False,
     require_new: bool = False,
     save: str | None = None,
+    no_wait: bool = False,
     beam_args: Sequence[str] = (),
 ) -> Manifest:
     """Runs a job, or the job file at that path, and returns the run's manifest.
@@ -41,7 +42,8 @@ def export(
     """
     moment = None if as_of is None else _clock.parse_as_of(as_of)
     options = Options(create_table, moment, backfill, force, full_refresh, require_new, save)
-    return run_export(job if isinstance(job, Job) else load_job(job), options, Runner(beam_args))
+    runner = Runner(beam_args, waits=not no_wait)
+    return run_export(job if isinstance(job, Job) else load_job(job), options, runner)
 
 
 def run_export(
@@ -49,23 +51,67 @@ def run_export(
 ) -> Manifest:
     output = output_folder(job)
     table_url(job)  # A wrong one is refused before the folder is made.
-    with holding(output, "export", runner.is_local) as hold, _progress.watched(output, watcher):
+    runner.check(job, reads_sources=True)
+    if not runner.waits:
+        return _launch(job, options, runner)
+    with (
+        holding(output, "export", runner.is_local, runner.has_job) as hold,
+        _progress.watched(output, watcher),
+    ):
         finish_revert(job, hold, runner)
         try:
             planned = plan_run(job, read_state(output), options, hold)
         except (DataError, UnavailableError, NoInputError):
             # A pending run needs nothing of today's input. It waits only while the job or the call is in doubt.
-            finish_pending(job, hold, runner)
+            finish_pending(job, hold, runner, options.create_table)
             raise
-        finished = finish_pending(job, hold, runner)
+        finished = finish_pending(job, hold, runner, options.create_table)
         _note_touched_files(planned, hold)
         run_id = finished if planned.has_nothing_new else _run(planned, runner)
         manifest = read_manifest(RunFolder(output, run_id)) if run_id else _nothing_new(planned)
         if job.keep_runs:
-            hold.update(partial(keep_last_runs, count=job.keep_runs))
+            # A run that was finished just now has not been seen by anyone yet.
+            hold.update(partial(keep_last_runs, count=max(job.keep_runs, len({finished, run_id} - {None}))))
     if run_id is None and options.require_new:
         raise planned.nothing_new_error()
-    return manifest | {"finished_run": finished}
+    return manifest | {"finished_run": finished} | runner.job
+
+
+def _launch(job: Job, options: Options, runner: Runner) -> Manifest:
+    from slicebeam.pipeline._launch import launch
+
+    output = output_folder(job)
+    with holding(output, "export", runner.is_local, runner.has_job) as hold:
+        state = read_state(output)
+        pending = state.pending and state.pending.run.run_id
+        try:
+            planned = plan_run(job, state, options, hold)
+        except (DataError, UnavailableError, NoInputError) as error:
+            if not (launch(job, hold, runner, error) and runner.is_template):
+                raise
+            # The service starts no job after a launcher that fails. The job ends in this error instead.
+            return {
+                "status": "launched",
+                "run_id": pending,
+                "finished_run": pending,
+                "warnings": [str(error)],
+            }
+        _note_touched_files(planned, hold)
+        if launch(job, hold, runner, planned):
+            manifest = draft_manifest(planned.plan, planned.run, "launched")
+            if planned.has_nothing_new:
+                manifest |= {
+                    "run_id": pending,
+                    "timestamp_ms": state.pending and state.pending.run.timestamp_ms,
+                }
+            return manifest | {"finished_run": pending} | runner.job
+        if job.keep_runs:
+            hold.update(partial(keep_last_runs, count=job.keep_runs))
+    if options.require_new:
+        raise planned.nothing_new_error()
+    if runner.is_template:  # The service takes a launcher without a graph for one that has failed.
+        runner.launch(lambda start: start)
+    return _nothing_new(planned) | {"finished_run": None}
 
 
 def _run(planned: Planned, runner: Runner) -> str:

@@ -84,8 +84,13 @@ def live_lease(output: str, state: State) -> Lease | None:
 
 
 @contextmanager
-def holding(output: str, command: str, is_local: bool) -> Iterator[Hold]:
-    """Takes the output, repairs what the last holder left, and in the end cleans up and lets go."""
+def holding(
+    output: str, command: str, is_local: bool, has_job: Callable[[], bool] = lambda: False
+) -> Iterator[Hold]:
+    """Takes the output, repairs what the last holder left, and in the end cleans up and lets go.
+
+    If `has_job` then says that a job may still be running, the hold and the files stay with that job.
+    """
     hold = Hold(output, new_run_id(), LOCAL_LEASE_MS if is_local else REMOTE_LEASE_MS)
     read_state(output)  # A folder that is refused stays untouched.
     with _lock(output, fcntl.LOCK_EX) as has_lock:
@@ -96,13 +101,26 @@ def holding(output: str, command: str, is_local: bool) -> Iterator[Hold]:
                 _sweep(output, state)
                 yield hold
         except BaseException as error:
-            with suppress(Error):
-                _release(
-                    hold, str(error) if isinstance(error, Error) else f"Stopped by {type(error).__name__}."
-                )
+            failure = str(error) if isinstance(error, Error) else "It was interrupted, or it crashed."
+            if not has_job():
+                with suppress(Error):
+                    _release(hold, failure)
             raise
-        with suppress(Error):  # The work is durable, and the next holder cleans up.
-            _release(hold, None)
+        if not has_job():
+            with suppress(Error):  # The work is durable, and the next holder cleans up.
+                _release(hold, None)
+
+
+def let_go(hold: Hold, failure: str | None, change: Callable[[State], State] | None = None) -> None:
+    """Releases the hold from within the graph. It may run twice, and leaves the files to the next holder."""
+
+    def released(state: State) -> State:
+        if state.lease is None or state.lease.run_id != hold.run_id:
+            return state
+        state = (change(state) if change else state).but(lease=None)
+        return state if failure is None else _failed(state, hold.run_id, failure)
+
+    update_state(hold.output, released)
 
 
 def _unless_over(lease: Lease | None, lock_is_free: bool) -> Lease | None:

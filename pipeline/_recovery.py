@@ -1,7 +1,11 @@
 """Work on a stored run, from its own files: finishing it when it is pending, and deleting its cells."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
+from slicebeam.bigtable._open import open_table, prepare_table
+from slicebeam.errors import DataError, JobError
 from slicebeam.pipeline import _progress
 from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._hold import Hold
@@ -11,7 +15,7 @@ from slicebeam.pipeline._planner import table_settings
 from slicebeam.pipeline._run import Run, Target
 from slicebeam.pipeline._runner import Runner
 from slicebeam.pipeline._signature import resolved_table
-from slicebeam.pipeline._state import read_state
+from slicebeam.pipeline._state import RunRecord, read_state
 
 
 def stored_run(job: Job, hold: Hold, run_id: str) -> tuple[Target, Run]:
@@ -24,16 +28,22 @@ def stored_run(job: Job, hold: Hold, run_id: str) -> tuple[Target, Run]:
     return target, Run((), load.timestamp_ms, parts=tuple(parts))
 
 
-def finish_pending(job: Job, hold: Hold, runner: Runner) -> str | None:
+def finish_pending(job: Job, hold: Hold, runner: Runner, create_table: bool) -> str | None:
     """Returns the id of the run that it committed."""
     pending = read_state(hold.output).pending
     if pending is None:
         return None
     from slicebeam.pipeline import _graph
 
-    target, run = stored_run(job, hold, pending.run.run_id)
-    _progress.start(target, f"Finishing run {pending.run.run_id}")
-    return runner.run(run, partial(_graph.finish, target), hold.folder.scratch(), run.stored_bytes)
+    with _naming_the_way_out(pending.run, "finished"):
+        target, run = stored_run(job, hold, pending.run.run_id)
+        _progress.start(target, f"Finishing run {pending.run.run_id}")
+        if target.table and (create_table or target.table.startswith("sqlite:")):
+            with open_table(target.table, target.settings) as table:
+                prepare_table(
+                    table, [name for layout in target.layouts for name in layout.families], create=True
+                )
+        return runner.run(run, partial(_graph.finish, target), hold.folder.scratch(), run.stored_bytes)
 
 
 def finish_revert(job: Job, hold: Hold, runner: Runner, keep_cells: bool = False) -> int:
@@ -45,7 +55,26 @@ def finish_revert(job: Job, hold: Hold, runner: Runner, keep_cells: bool = False
     if not keep_cells:
         from slicebeam.pipeline import _graph
 
-        target, run = stored_run(job, hold, reverting.run_id)
-        rows = runner.run(run, partial(_graph.revert, target), hold.folder.scratch(), run.stored_bytes)
-    hold.update(lambda state: state.but(reverting=None).littered(reverting.run_id))
+        with _naming_the_way_out(reverting, "reverted"):
+            target, run = stored_run(job, hold, reverting.run_id)
+            rows = runner.run(run, partial(_graph.revert, target), hold.folder.scratch(), run.stored_bytes)
+    else:
+        hold.update(lambda state: state.but(abandoned_ms=(*state.abandoned_ms, reverting.timestamp_ms)))
+    end_revert(hold, reverting.run_id)
     return rows
+
+
+@contextmanager
+def _naming_the_way_out(run: RunRecord, goal: str) -> Iterator[None]:
+    """For an error that will meet every later export too."""
+    try:
+        yield
+    except (JobError, DataError) as error:
+        way_out = "" if run.sparse_chain else " To give it up, run `slicebeam revert --keep-cells`."
+        raise type(error)(
+            f"{error}\nNothing is exported until run {run.run_id} is {goal}.{way_out}"
+        ) from error
+
+
+def end_revert(hold: Hold, run_id: str) -> None:
+    hold.update(lambda state: state.but(reverting=None).littered(run_id))

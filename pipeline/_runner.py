@@ -9,24 +9,61 @@ from slicebeam import _files
 
 if TYPE_CHECKING:
     from slicebeam.pipeline._beam import BeamRunner
+    from slicebeam.pipeline._job import Job
 
 
 class Runner:
-    def __init__(self, flags: Sequence[str] = (), own_flags: Sequence[str] = ()) -> None:
-        self._flags, self._own_flags = flags, own_flags
+    def __init__(self, flags: Sequence[str] = (), own_flags: Sequence[str] = (), waits: bool = True) -> None:
+        self._flags, self._own_flags, self.waits = flags, own_flags, waits
         self.is_local = not flags or self._beam.is_local
 
     @cached_property
     def _beam(self) -> "BeamRunner":
-        from slicebeam.pipeline._beam import BeamRunner
+        from slicebeam.pipeline._beam import BeamRunner, runner_name
 
+        if runner_name(self._flags).lower().endswith(("dataflow", "dataflowrunner")):
+            from slicebeam.pipeline._dataflow import Dataflow
+
+            return Dataflow(self._flags, self._own_flags)
+        if runner_name(self._flags).lower().endswith(("dask", "daskrunner")):
+            from slicebeam.pipeline._dask import Dask
+
+            return Dask(self._flags, self._own_flags)
         return BeamRunner(self._flags, self._own_flags)
+
+    def check(self, job: "Job", reads_sources: bool = False) -> None:
+        if not (self.is_local and self.waits):
+            self._beam.check(job, reads_sources, self.waits)
+
+    def has_job(self) -> bool:
+        """Whether one that we started may still be running."""
+        return not self.is_local and self._beam.may_be_running
+
+    @property
+    def job(self) -> dict[str, str | None]:
+        return {} if self.is_local else self._beam.job
+
+    @property
+    def is_template(self) -> bool:
+        return not self.is_local and self._beam.is_template
+
+    def launch(self, graph: Callable[[Any], Any]) -> None:
+        """Starts a graph that nobody waits for."""
+        from slicebeam.transforms._stage import from_descriptor
+
+        with _files.explained():
+            self._beam.launch(lambda pipeline: from_descriptor(pipeline, None, graph, None, fails=True))
 
     def run(self, start: object, graph: Callable[[Any], Any], scratch: str, input_bytes: int) -> Any:
         """Sends one descriptor down the graph, which must end in something that JSON can hold."""
         from slicebeam.transforms._stage import from_descriptor, load_outcome
 
         path = _files.join(scratch, f"outcome-{uuid.uuid4().hex}.json")
+        fails = self._beam.shows_failure
         with _files.explained():
-            self._beam.run(lambda pipeline: from_descriptor(pipeline, start, graph, path), input_bytes)
+            failure = self._beam.run(
+                lambda root: from_descriptor(root, start, graph, path, fails), input_bytes
+            )
+        if failure and not _files.stat(path):
+            raise failure
         return load_outcome(path)

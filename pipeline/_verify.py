@@ -45,6 +45,7 @@ class _Tally:
 
 
 def verify(job: Job, runner: Runner, sample: int | None = None) -> dict[str, Any]:
+    runner.check(job)
     url, folder, load, parts = latest_load(job)
     size = sum(piece.size for part in parts for piece in part.chunk.pieces.values())
     with _scratch(folder, runner) as scratch, _files.explained():

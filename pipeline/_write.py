@@ -46,6 +46,7 @@ def plan_lanes(parts: Sequence[Part], ceiling: float | None) -> list[Lane]:
 
 class _ChangeRows(Tasks, SinkFn):
     label: str
+    counter: str
 
     def __init__(self, target: Target) -> None:
         super().__init__(target.hold.folder.scratch(f"stop-{self.label.lower()}"))
@@ -67,6 +68,13 @@ class _ChangeRows(Tasks, SinkFn):
         timestamp_ms, lane = task
         return self.write(self._while_held(self._load(timestamp_ms), lane), lane.rows_per_second)
 
+    def counted(self, result: Counts) -> dict[str, int]:
+        return {
+            self.counter: result.rows,
+            "rows_retried": result.retried,
+            "throttled_ms": round(result.throttled_s * 1000),
+        }
+
     def _load(self, timestamp_ms: int) -> Load:
         return Load(self._target.types, self._target.layouts, timestamp_ms)
 
@@ -83,7 +91,7 @@ class _ChangeRows(Tasks, SinkFn):
 
 
 class WriteRows(_ChangeRows):
-    label = "Writing"
+    label, counter = "Writing", "rows_written"
 
     def gather(self, run: Run, results: list[Counts]) -> Run:
         return replace(run, written=sum(results, Counts()))
@@ -95,7 +103,7 @@ class DeleteRows(_ChangeRows):
     A delete leaves no marker, so an older event of the same run that arrived after a null has revived its cell.
     """
 
-    label = "Deleting"
+    label, counter = "Deleting", "rows_deleted"
 
     def work(self, task: tuple[int, Lane]) -> Counts:
         self._repeated = 0
@@ -127,7 +135,7 @@ class DeleteRows(_ChangeRows):
 class UndoRows(_ChangeRows):
     """Deletes exactly the versions that a run wrote, and ends in the number of rows."""
 
-    label = "Reverting"
+    label, counter = "Reverting", "rows_reverted"
 
     def changes(self, mutations: Mutations) -> Iterator[Mutations]:
         nulls = pa.nulls(len(mutations.keys), pa.large_binary())

@@ -6,10 +6,11 @@ used, in one line, because some runners get tagged outputs, side inputs and `Res
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.metrics import Metrics
 
 from slicebeam import _files, errors
 from slicebeam.errors import Error
@@ -37,11 +38,25 @@ def _error(saved: dict[str, Any]) -> Error:
 
 
 def from_descriptor(
-    pipeline: beam.Pipeline, start: object, graph: Callable[[Any], Any], outcome_path: str
+    pipeline: beam.Pipeline,
+    start: object,
+    graph: Callable[[Any], Any],
+    outcome_path: str | None,
+    fails: bool = False,
 ) -> None:
-    """Builds a whole pipeline, which leaves its outcome where the launcher finds it."""
+    """Builds a whole pipeline, which leaves its outcome where the launcher finds it.
+
+    With `fails`, an error is raised too in the end, so that the runner shows the job as failed.
+    """
     end = graph(pipeline | "Start" >> beam.Create([start], reshuffle=False))
-    _ = end | "Report" >> beam.Map(_save_outcome, outcome_path)
+    _ = end | "Report" >> beam.Map(_report, outcome_path, fails)
+
+
+def _report(outcome: object, path: str | None, fails: bool) -> None:
+    if path is not None:
+        _save_outcome(outcome, path)
+    if fails and isinstance(outcome, Error):
+        raise outcome
 
 
 def _save_outcome(outcome: object, path: str) -> None:
@@ -95,6 +110,10 @@ class Tasks(beam.DoFn):
         """The next descriptor, from the results in the order of their tasks."""
         raise NotImplementedError
 
+    def counted(self, result: Any) -> Mapping[str, int]:
+        """What a task's result adds to Beam's counters. They only mirror the counts that travel as data."""
+        return {}
+
     def process(self, element: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, tuple[int, Any]]]:
         number, (task,) = element
         yield 0, (number, task if number == _CARRIED else attempt(self._work_unless_stopped, number, task))
@@ -107,6 +126,9 @@ class Tasks(beam.DoFn):
         result = attempt(self.work, task)
         if isinstance(result, Error):
             attempt(_save_error, self._stop_path, result, number)
+        else:
+            for name, amount in self.counted(result).items():
+                Metrics.counter("slicebeam", name).inc(amount)
         return result
 
 

@@ -21,10 +21,19 @@ def run(arguments: Namespace) -> Report:
         from slicebeam.pipeline._export import run_export
         from slicebeam.pipeline._planner import Options
 
-        runner = Runner(arguments.beam_args, arguments.own_flags)
+        runner = Runner(arguments.beam_args, arguments.own_flags, waits=not arguments.no_wait)
         manifest = run_export(job, Options.of(vars(arguments)), runner, watcher)
     if manifest["status"] == "nothing_new":
         return Report(manifest, facts("Nothing new to export.", _inputs(manifest)))
+    if manifest["status"] == "launched":
+        launched = {
+            "run": manifest["run_id"],
+            "finishing": manifest["finished_run"] and f"run {manifest['finished_run']}, which is pending",
+            "job": manifest.get("job_id"),
+            "link": manifest.get("job_url"),
+            "warning": "\n".join(manifest["warnings"]) or None,
+        }
+        return Report(manifest, facts("Launched. `slicebeam status` shows how it ends.", launched))
     headline = f"Exported {plural(manifest['rows_written'], 'row')} in {time.monotonic() - started:.1f} s."
     return Report(manifest, facts(headline, _summary(manifest) | _inputs(manifest)))
 

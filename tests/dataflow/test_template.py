@@ -1,0 +1,79 @@
+"""The Flex Template's launcher, called as the service calls it."""
+
+import json
+import re
+import runpy
+import sys
+
+import pytest
+from grpc import StatusCode
+
+from slicebeam import _files
+from tests.support.emulator import ROOT
+from tests.support.proxy import Fault
+
+FOLDER = ROOT / "deploy" / "dataflow"
+PARAMETERS = {one["name"]: one for one in json.loads((FOLDER / "metadata.json").read_text())["parameters"]}
+
+
+@pytest.fixture
+def launch(project, flags, bucket, service, monkeypatch):
+    """Returns the exit status, and the job that the service would then start."""
+    template = f"{bucket.url}/staging/job_object"
+
+    def launch(**parameters):
+        project.set(queries=[{"source": "data"}], output="out")
+        parameters["job_file"] = f"{bucket.url}/job.yaml"
+        _files.write_bytes(parameters["job_file"], project.path.read_bytes())
+        _files.remove(template)
+        for name, value in parameters.items():
+            assert all(re.fullmatch(regex, value) for regex in PARAMETERS[name].get("regexes", []))
+        own = [f"--{name}={value}" for name, value in parameters.items()]
+        monkeypatch.setattr(sys, "argv", ["launcher.py", *own, *flags, f"--template_location={template}"])
+        with pytest.raises(SystemExit) as ended:
+            runpy.run_path(str(FOLDER / "launcher.py"), run_name="__main__")
+        assert not service.jobs
+        project.set(queries=[{"source": f"{bucket.url}/data"}], output=f"{bucket.url}/out")
+        return ended.value.code, json.loads(_files.read_if_present(template) or "null")
+
+    return launch
+
+
+def test_the_parameters_reach_the_export(project, launch, service):
+    changed = json.dumps({"rows.0.family": "g", "rows.0.key": "a,b={id}", "max_rejected": 1})
+    status, job = launch(overrides=changed, create_table="true", backfill="false", as_of="2024-05-01")
+    assert (status, service.run(job)) == (0, "JOB_STATE_DONE")
+    assert project.cells()[b"a,b=2", "g:s"] == b"b"
+    found = project.status()
+    assert (found["runs"][0]["timestamp_ms"], found["held_by"]) == (1714521600000, None)
+
+
+def test_with_nothing_new_a_job_that_changes_nothing_is_launched(project, launch, service, bucket):
+    project.export()
+    before = project.status(), bucket.names("out")
+    status, job = launch()
+    assert (status, service.run(job)) == (0, "JOB_STATE_DONE")
+    assert (project.status(), bucket.names("out")) == before
+    assert launch(require_new="true") == (4, None)
+
+
+def test_bad_new_input_still_launches_the_job_that_finishes_a_pending_run(
+    project, proxy, launch, service, bucket
+):
+    proxy.inject("MutateRows", Fault(code=StatusCode.PERMISSION_DENIED), calls=[0])
+    project.refused(2)
+    _files.write_bytes(f"{bucket.url}/data/0.tfrecord", b"\x00\xff" * 50)
+    status, job = launch()
+    assert (status, service.run(job), project.runs()) == (0, "JOB_STATE_FAILED", ["committed"])
+    found = project.status()
+    assert "0.tfrecord" in found["failures"][-1]["message"] and found["held_by"] is None
+
+
+def test_every_listed_parameter_is_one_of_the_launchers():
+    command = runpy.run_path(str(FOLDER / "launcher.py"))["command"]
+    values = {"job_file": "gs://b/j", "overrides": '{"a": [1]}', "as_of": "2024-05-01", "save": "base"}
+    found = command([f"--{name}={values.get(name, 'true')}" for name in PARAMETERS])
+    assert " ".join(found) == (
+        "export gs://b/j --no-wait --json --set=a=[1] --create-table --full-refresh --require-new "
+        "--backfill --force --as-of=2024-05-01 --save=base"
+    )
