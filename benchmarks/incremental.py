@@ -10,12 +10,13 @@ from google.protobuf.any_pb2 import Any as Token
 
 from benchmarks.harness import Cost, measure, median, print_table
 from slicebeam import query
+from slicebeam._crc import crc32c
 from slicebeam.pipeline import export
 from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._state import RunRecord, read_state, update_state
 from slicebeam.pipeline._tokens import read_tokens, write_tokens
 from slicebeam.query._listing import list_inputs
-from slicebeam.query._resume import TOKEN_TYPE, Consumed, file_token
+from slicebeam.query._resume import TOKEN_TYPE, Consumed, Naming, file_token
 
 # Here, the number of files consumed.
 ROWS = 100_000
@@ -60,7 +61,10 @@ def build_history(job: Path, files: int) -> None:
         day.mkdir()
         for part in range(min(FILES_A_RUN, files - start)):
             (day / f"part-{part:05d}.tfrecord").write_bytes(content)
-        read = [Consumed.of(file, f"{day.name}/", digest) for file in list_inputs(str(day))]
+        read = [
+            Consumed.of(file, Naming(f"{day.name}/", crc32c(b"/data/")), digest)
+            for file in list_inputs(str(day))
+        ]
         folder = RunFolder(output, f"20240101T000000Z-{number:08x}")
         token = Token(type_url=TOKEN_TYPE, value=file_token(read))
         tokens.append(write_tokens(folder, signature, [token], fresh=False))

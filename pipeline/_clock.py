@@ -62,12 +62,12 @@ def run_timestamp(as_of_ms: int | None, state: State) -> int:
             f"--as-of {format_ms(as_of_ms)} is before that of the last run, {format_ms(_logical_ms(latest))}.\n"
             "Add --backfill to export it beneath the newer cells, or use a later time."
         )
-    return max([now_ms() if as_of_ms is None else as_of_ms, *(run.timestamp_ms + 1 for run in state.runs)])
+    return max([now_ms() if as_of_ms is None else as_of_ms, *(taken + 1 for taken in state.timestamps_ms)])
 
 
 def backfill_timestamp(as_of_ms: int, state: State) -> int:
     """The first millisecond from `as_of_ms` that no run has, so that each run's versions stay its own."""
-    taken, timestamp_ms = {run.timestamp_ms for run in state.runs}, as_of_ms
+    taken, timestamp_ms = state.timestamps_ms, as_of_ms
     while timestamp_ms in taken:
         timestamp_ms += 1
     if state.latest is None or timestamp_ms > state.latest.timestamp_ms:

@@ -133,17 +133,7 @@ def plan_run(job: Job, state: State, options: Options, hold: Hold | None = None)
         for index, (query, found) in enumerate(zip(queries, inputs, strict=True))
     ]
     sources, rows, sparse = _queries.open_queries(job, queries, inputs)
-    # Files with no records do not tell their columns.
-    is_known = (
-        len(rows) == len(job.rows)
-        and all(source.outputs for source in sources)
-        and bool(sparse or not job.sparse)
-    )
-    signature = (
-        _signature.sign(_signature.portable_table(table, output), queries, sources, rows, job.sparse)
-        if is_known
-        else None
-    )
+    signature = _signature.sign(job, _signature.portable_table(table, output), queries, sources, rows)
     if pending and not options.full_refresh:
         remedy = "Put the job back so that the run is finished, or undo it with `slicebeam revert`."
         _check_unchanged(
@@ -172,12 +162,12 @@ def plan_run(job: Job, state: State, options: Options, hold: Hold | None = None)
             signature=signature,
             reads_all=reads_all,
             hashes=job.incremental and not options.backfill,
-            prefixes=tuple(selection.prefix for selection in selections),
+            namings=tuple(selection.naming for selection in selections),
             factory_tokens=tuple(
                 None if one.next_token is None else one.next_token.SerializeToString() for one in selections
             ),
         ),
-        twin=_twin(state, options, pending.run if pending else None) if reads_all else None,
+        twin=_twin(output, state, options, pending.run if pending else None) if reads_all else None,
         twin_was_pending=pending is not None,
         sparse_step=sparse and _sparse_step(sparse, output, state, options, selections[sparse.query]),
     )
@@ -225,9 +215,9 @@ def _with_saved_types(
 
 
 def _check_unchanged(
-    job: Job, saved: Saved, signature: _signature.Signature | None, whose: str, remedy: str
+    job: Job, saved: Saved, signature: _signature.Signature, whose: str, remedy: str
 ) -> None:
-    if saved.job and signature and (differences := _signature.differences(saved.job, signature)):
+    if saved.job and (differences := _signature.differences(saved.job, signature)):
         raise job._file.error((), f"the job differs from that of the {whose}:{differences}\n{remedy}")
 
 
@@ -258,10 +248,15 @@ def _sparse_step(
     return SparseStep(sparse, parent, chain, exports_all, bool(selection.inputs.files))
 
 
-def _twin(state: State, options: Options, pending: RunRecord | None) -> RunRecord | None:
+def _twin(output: str, state: State, options: Options, pending: RunRecord | None) -> RunRecord | None:
     """The run that this one is again, if its job and rows turn out the same."""
     if options.as_of_ms is None:
         return pending if pending and pending.as_of_ms is None else None
+    if options.full_refresh:
+        try:
+            read_tokens(output, state.tokens)
+        except DataError:  # Only a new run replaces them.
+            return None
     alike = [run for run in state.runs if run.as_of_ms == options.as_of_ms]
     is_current = alike and (options.backfill or alike[-1] == state.latest)
     return alike[-1] if is_current and not alike[-1].removed else None

@@ -178,13 +178,13 @@ def open_queries(
     _check_names(job, queries, [_names(source) for source in sources])
     by_query = [{output.name: output.type for output in source.outputs} for source in sources]
     sparse = None
-    if job.sparse and not any(map(_lacks_types, queries, sources)):
+    if job.sparse and not any(map(lacks_types, queries, sources)):
         with job._file.blaming("sparse"):
             sparse = find_sparse(job.sparse, by_query)
         by_query[sparse.query] = sparse.row_types
     rows: list[Rows] = []
     for index, (keys, query) in enumerate(zip(job.rows, chosen, strict=True)):
-        if _lacks_types(queries[query], sources[query]) or (job.sparse and not sparse):
+        if lacks_types(queries[query], sources[query]) or (job.sparse and not sparse):
             continue
         with job._file.blaming("rows", index):
             if sparse and query == sparse.query and (keys.delete or keys.timestamp):
@@ -210,7 +210,7 @@ def _names(source: Source) -> list[str]:
     return [output.name for output in source.outputs]
 
 
-def _lacks_types(query: Query, source: Source) -> bool:
+def lacks_types(query: Query, source: Source) -> bool:
     """Whether the files hold no record from which to take the types, and so no row either."""
     if query.declared is None:
         return set(_names(source)) <= set(IMPLICIT)

@@ -21,7 +21,7 @@ from slicebeam.pipeline._sparse import SparseStep
 from slicebeam.pipeline._state import RunRecord
 from slicebeam.pipeline._survey import Survey
 from slicebeam.query._plan_file import RowMinimum
-from slicebeam.query._resume import Consumed
+from slicebeam.query._resume import Consumed, Naming
 from slicebeam.query._source import Shard, Source
 
 
@@ -60,11 +60,11 @@ class Target:
 class Resumption:
     """How the run's tokens are made."""
 
-    signature: dict[str, Any] | None
+    signature: dict[str, Any]
     reads_all: bool
     hashes: bool
-    # For each query: what goes before its files' names, and its factory's serialized token if it has a factory.
-    prefixes: tuple[str, ...]
+    # For each query: how its files are named, and its factory's serialized token if it has a factory.
+    namings: tuple[Naming, ...]
     factory_tokens: tuple[bytes | None, ...]
 
 

@@ -8,11 +8,12 @@ from datetime import datetime
 from google.protobuf.any_pb2 import Any as Token
 
 from slicebeam import _files
+from slicebeam._crc import crc32c
 from slicebeam._text import plural, quote
 from slicebeam.errors import UnavailableError
 from slicebeam.pipeline import _clock
 from slicebeam.pipeline._job import Job
-from slicebeam.pipeline._queries import Inputs, Query, find_inputs
+from slicebeam.pipeline._queries import Inputs, NoInputError, Query, find_inputs
 from slicebeam.protos.plan_pb2 import ExampleSelector
 from slicebeam.query import _resume, fuse_example_selector
 from slicebeam.query._factories import FactoryItems, load_factory
@@ -24,8 +25,7 @@ _DATE = re.compile(r"(?<!\d)(19|20)\d\d[-/_]?(0[1-9]|1[0-2])[-/_]?([0-2]\d|3[01]
 @dataclass(frozen=True)
 class Selection:
     inputs: Inputs
-    # What goes before a file's name in the token: the dated folders of its source.
-    prefix: str = ""
+    naming: _resume.Naming = field(default_factory=_resume.Naming)
     # What a factory's token will be once the run commits.
     next_token: Token | None = None
     changed: list[InputFile] = field(default_factory=list)
@@ -40,11 +40,15 @@ def select(job: Job, query: Query, as_of: datetime | None, token: Token | None) 
     selector = _fused(query.selector, token) if token and token.type_url else _copy(query.selector)
     selector.collection_uri = _clock.fill_dates(source, as_of)
     has_fields = selector.collection_uri != source
-    # A folder that files are still to arrive in, or have been cleared from, is no mistake.
-    may_be_empty = token is not None and bool(
-        token.type_url or has_fields or _may_fill(_fixed_folder(job, source))
-    )
-    inputs = find_inputs(job, replace(query, selector=selector), may_be_empty)
+    fixed = _fixed_folder(job, source)
+    try:
+        # A folder that files are still to arrive in, or have been cleared from, is no mistake.
+        inputs = find_inputs(job, replace(query, selector=selector), token is not None and _may_fill(fixed))
+    except NoInputError as error:
+        # Nor is the job wrong if its day has not arrived, or the folder that it has read before is not mounted.
+        if has_fields or (token and token.type_url):
+            raise UnavailableError(str(error)) from error
+        raise
     if isinstance(inputs.items, FactoryItems):
         return _of_factory(job, query, inputs, inputs.items.name, selector)
     files, waiting = _resume.split_ready(inputs.files, query.ready) if query.ready else (inputs.files, [])
@@ -53,14 +57,15 @@ def select(job: Job, query: Query, as_of: datetime | None, token: Token | None) 
             f"{job._file.resolve(selector.collection_uri)}: {plural(len(waiting), 'file')} found, and none in a "
             f"folder with {quote(query.ready or '')}.\nRun again when they are complete."
         )
-    prefix = ""
-    if has_fields and files:
-        prefix = files[0].path.removesuffix(files[0].name).removeprefix(_fixed_folder(job, source))
+    # The dated folders of a source are part of a file's name, since each day may have a file of the same name.
+    folder = files[0].path.removesuffix(files[0].name) if files else fixed
+    root, prefix = (fixed, folder.removeprefix(fixed)) if has_fields else (folder, "")
+    naming = _resume.Naming(prefix, crc32c(os.fsencode(root.removeprefix(job._file.folder))))
     is_dated = has_fields or any(_DATE.search(file.name) for file in files[:1] + files[-1:])
     if token is None or token.type_url != _resume.TOKEN_TYPE:
-        return Selection(Inputs(files), prefix, waiting=waiting, is_dated=is_dated)
-    unread = _resume.unread_files(selector, files, prefix)
-    return Selection(Inputs(unread.files), prefix, None, unread.changed, unread.touched, waiting, is_dated)
+        return Selection(Inputs(files), naming, waiting=waiting, is_dated=is_dated)
+    unread = _resume.unread_files(selector, files, naming)
+    return Selection(Inputs(unread.files), naming, None, unread.changed, unread.touched, waiting, is_dated)
 
 
 def _of_factory(job: Job, query: Query, inputs: Inputs, name: str, selector: ExampleSelector) -> Selection:

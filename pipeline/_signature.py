@@ -9,8 +9,8 @@ from google.protobuf import text_format
 
 from slicebeam import _files
 from slicebeam._text import printable, quote
-from slicebeam.pipeline._job import SparseKeys
-from slicebeam.pipeline._queries import Query
+from slicebeam.pipeline._job import Job
+from slicebeam.pipeline._queries import Query, lacks_types
 from slicebeam.pipeline._run import Rows
 from slicebeam.query._source import Declared, Source
 
@@ -20,30 +20,36 @@ _SHOWN_DIFFERENCES = 6
 
 
 def sign(
-    table: str | None,
-    queries: Sequence[Query],
-    sources: Sequence[Source],
-    rows: Sequence[Rows],
-    sparse: SparseKeys | None,
+    job: Job, table: str | None, queries: Sequence[Query], sources: Sequence[Source], rows: Sequence[Rows]
 ) -> Signature:
-    """Left out: where the files lie, the order of outputs and entries, and what only decides whether a run fails."""
-    cells: dict[str, dict[str, str]] = {}
-    for entry in rows:
-        layout = entry.layout
-        own = cells.setdefault(layout.key.text + (f", salt {layout.key.salt}" if layout.key.salt else ""), {})
+    """Left out: where the files lie, the order of outputs and entries, and what only decides whether a run fails.
+
+    A query with no records yet has no outputs here, and its keys no cells.
+    """
+
+    def label(key: str, salt: int | None) -> str:
+        return key + (f", salt {salt}" if salt else "")
+
+    cells: dict[str, dict[str, str]] = {label(keys.key, keys.salt): {} for keys in job.rows}
+    for layout in (entry.layout for entry in rows):
+        own = cells[label(layout.key.text, layout.key.salt)]
         time = f", at {layout.time.output} in {layout.time.unit}" if layout.time else ""
         own |= {str(cell): f"{cell.output} as {layout.encoding}{time}" for cell in layout.cells}
         own |= {"delete": "true"} if layout.deletes else {}
+    known = [
+        () if lacks_types(query, source) else source.outputs
+        for query, source in zip(queries, sources, strict=True)
+    ]
     return {
         "table": table,
         "criteria": [
             text_format.MessageToString(query.selector.criteria, as_one_line=True) for query in queries
         ],
-        "outputs": [
-            {out.name: [out.column, out.type.name, out.type.width] for out in one.outputs} for one in sources
-        ],
+        "outputs": [{out.name: [out.column, out.type.name, out.type.width] for out in own} for own in known],
         "rows": cells,
-        "sparse": sparse.model_dump(exclude={"learning_rate", "shards", "shrink_after"}) if sparse else {},
+        "sparse": job.sparse.model_dump(exclude={"learning_rate", "shards", "shrink_after"})
+        if job.sparse
+        else {},
     }
 
 
@@ -75,11 +81,11 @@ def _pairs(saved: Signature, current: Signature) -> Iterator[tuple[str, Any, Any
     yield "number of queries", len(saved["outputs"]), len(current["outputs"])
     for query, (old, new) in enumerate(zip(saved["outputs"], current["outputs"], strict=False)):
         yield f"queries.{query}.criteria", saved["criteria"][query], current["criteria"][query]
-        for name in old | new:
+        for name in old | new if old and new else ():
             yield f"queries.{query}, output {quote(name)}", described(old, name), described(new, name)
     for key in saved["rows"].keys() & current["rows"].keys():
         old, new = saved["rows"][key], current["rows"][key]
-        for cell in old | new:
+        for cell in old | new if old and new else ():
             yield f"rows {quote(key)}, {quote(cell)}", old.get(cell), new.get(cell)
 
 

@@ -78,6 +78,8 @@ class State(_Record):
     pending: Pending | None = None
     # A run that is no longer committed or pending, and whose cells are still to be deleted.
     reverting: RunRecord | None = None
+    # The timestamps of runs that were reverted with their cells left in the table.
+    abandoned_ms: tuple[int, ...] = ()
     lease: Lease | None = None
     # Runs that may have files which nothing needs. No other folder is ever cleaned.
     litter: tuple[RunId, ...] = ()
@@ -87,6 +89,11 @@ class State(_Record):
     def latest(self) -> RunRecord | None:
         """The published run."""
         return next((run for run in reversed(self.runs) if not run.backfill), None)
+
+    @property
+    def timestamps_ms(self) -> set[int]:
+        """All that cells in the table may have."""
+        return {*self.abandoned_ms, *(run.timestamp_ms for run in self.runs)}
 
     def has(self, run_id: str) -> bool:
         return any(run.run_id == run_id for run in self.runs)

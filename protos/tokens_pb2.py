@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dslicebeam/protos/tokens.proto\x12\tslicebeam\x1a\x19google/protobuf/any.proto\"W\n\tRunTokens\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\x05\x12\x0b\n\x03job\x18\x02 \x01(\t\x12%\n\x07queries\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Any\"R\n\rConsumedFiles\x12\x1e\n\x04read\x18\x01 \x01(\x0b\x32\x10.slicebeam.Files\x12!\n\x07touched\x18\x02 \x01(\x0b\x32\x10.slicebeam.Files\"H\n\x05\x46iles\x12\x0c\n\x04name\x18\x01 \x03(\x0c\x12\x0c\n\x04size\x18\x02 \x03(\x03\x12\x13\n\x0bmodified_ns\x18\x03 \x03(\x03\x12\x0e\n\x06\x64igest\x18\x04 \x03(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dslicebeam/protos/tokens.proto\x12\tslicebeam\x1a\x19google/protobuf/any.proto\"W\n\tRunTokens\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\x05\x12\x0b\n\x03job\x18\x02 \x01(\t\x12%\n\x07queries\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Any\"R\n\rConsumedFiles\x12\x1e\n\x04read\x18\x01 \x01(\x0b\x32\x10.slicebeam.Files\x12!\n\x07touched\x18\x02 \x01(\x0b\x32\x10.slicebeam.Files\"X\n\x05\x46iles\x12\x0c\n\x04name\x18\x01 \x03(\x0c\x12\x0c\n\x04size\x18\x02 \x03(\x03\x12\x13\n\x0bmodified_ns\x18\x03 \x03(\x03\x12\x0e\n\x06\x64igest\x18\x04 \x03(\x0c\x12\x0e\n\x06origin\x18\x05 \x03(\x07\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,5 +37,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONSUMEDFILES']._serialized_start=160
   _globals['_CONSUMEDFILES']._serialized_end=242
   _globals['_FILES']._serialized_start=244
-  _globals['_FILES']._serialized_end=316
+  _globals['_FILES']._serialized_end=332
 # @@protoc_insertion_point(module_scope)

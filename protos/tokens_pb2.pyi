@@ -27,13 +27,15 @@ class ConsumedFiles(_message.Message):
     def __init__(self, read: _Optional[_Union[Files, _Mapping]] = ..., touched: _Optional[_Union[Files, _Mapping]] = ...) -> None: ...
 
 class Files(_message.Message):
-    __slots__ = ("name", "size", "modified_ns", "digest")
+    __slots__ = ("name", "size", "modified_ns", "digest", "origin")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     MODIFIED_NS_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
     name: _containers.RepeatedScalarFieldContainer[bytes]
     size: _containers.RepeatedScalarFieldContainer[int]
     modified_ns: _containers.RepeatedScalarFieldContainer[int]
     digest: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, name: _Optional[_Iterable[bytes]] = ..., size: _Optional[_Iterable[int]] = ..., modified_ns: _Optional[_Iterable[int]] = ..., digest: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    origin: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[_Iterable[bytes]] = ..., size: _Optional[_Iterable[int]] = ..., modified_ns: _Optional[_Iterable[int]] = ..., digest: _Optional[_Iterable[bytes]] = ..., origin: _Optional[_Iterable[int]] = ...) -> None: ...

@@ -20,15 +20,23 @@ _DIGEST_BYTES = 16
 _READ_BYTES = 1 << 20
 
 
+class Naming(NamedTuple):
+    """How a source's files stand in its token: what goes before their names, and a number for their folder."""
+
+    prefix: str = ""
+    origin: int = 0
+
+
 class Consumed(NamedTuple):
     name: bytes
     size: int
     modified_ns: int
     digest: bytes
+    origin: int
 
     @classmethod
-    def of(cls, file: InputFile, prefix: str, digest: bytes = b"") -> "Consumed":
-        return cls(os.fsencode(prefix + file.name), file.size, file.modified_ns, digest)
+    def of(cls, file: InputFile, naming: Naming, digest: bytes = b"") -> "Consumed":
+        return cls(os.fsencode(naming.prefix + file.name), file.size, file.modified_ns, digest, naming.origin)
 
 
 @dataclass(frozen=True)
@@ -63,37 +71,41 @@ def file_token(read: Iterable[Consumed] = (), touched: Iterable[Consumed] = ()) 
     return ConsumedFiles(read=columns(read), touched=columns(touched)).SerializeToString()
 
 
-def unread_files(selector: ExampleSelector, files: Sequence[InputFile], prefix: str) -> Unread:
-    """`prefix` goes before each file's name. Only a file of the same size and another time is opened."""
+def unread_files(selector: ExampleSelector, files: Sequence[InputFile], naming: Naming) -> Unread:
+    """Only a file of a consumed size, with another time or in another folder, is opened."""
     token = ConsumedFiles.FromString(selector.resumption_token.value)
     read, touched = token.read, token.touched
     # Flat lists, since a tuple for each file would keep the garbage collector busy.
     latest, sizes, times = dict(zip(read.name, count())), list(read.size), list(read.modified_ns)
-    vouched = set(zip(touched.name, touched.modified_ns, touched.digest, strict=True))
-    new, changed, doubtful = [], [], []
+    origins = list(read.origin)
+    # A wider or narrower source gives the same files other names.
+    elsewhere = {(_base(name), times[at]): at for name, at in latest.items() if origins[at] != naming.origin}
+    vouched = set(zip(touched.name, touched.modified_ns, touched.origin, touched.digest, strict=True))
+    unread, doubtful = [], []
     for file in files:
-        name = os.fsencode(prefix + file.name)
-        at = latest.get(name)
-        if at is None:
-            new.append(file)
-        elif sizes[at] != file.size:
-            changed.append(file)
-        elif times[at] != file.modified_ns:
-            known = read.digest[at]
-            if not known:
-                changed.append(file)
-            elif (name, file.modified_ns, known) not in vouched:
+        name = os.fsencode(naming.prefix + file.name)
+        at = latest[name] if name in latest else elsewhere.get((_base(name), file.modified_ns))
+        if at is None or sizes[at] != file.size:
+            unread.append(file)
+        elif times[at] != file.modified_ns or origins[at] != naming.origin:
+            if not (known := read.digest[at]):
+                unread.append(file)
+            elif (name, file.modified_ns, naming.origin, known) not in vouched:
                 doubtful.append((file, known))
-    same = []
     with ThreadPoolExecutor(8) as pool:
-        for (file, known), found in zip(
-            doubtful, pool.map(digest, [file for file, _ in doubtful]), strict=True
-        ):
-            if found == known:
-                same.append(Consumed.of(file, prefix, known))
-            else:
-                changed.append(file)
-    return Unread(sorted(new + changed, key=lambda file: file.path), changed, same)
+        digests = list(pool.map(digest, [file for file, _ in doubtful]))
+    same = []
+    for (file, known), found in zip(doubtful, digests, strict=True):
+        if found == known:
+            same.append(Consumed.of(file, naming, known))
+        else:
+            unread.append(file)
+    unread.sort(key=lambda file: file.path)
+    return Unread(unread, [file for file in unread if os.fsencode(naming.prefix + file.name) in latest], same)
+
+
+def _base(name: bytes) -> bytes:
+    return name.rpartition(b"/")[2]
 
 
 def split_ready(files: Sequence[InputFile], marker: str) -> tuple[list[InputFile], list[InputFile]]:

@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from slicebeam import UnavailableError
+from slicebeam.bigtable._sqlite import SqliteTable
 from slicebeam.pipeline import _append, _clock
 from slicebeam.query import _resume
 from tests.support.emulator import ROOT
@@ -292,3 +294,62 @@ def test_lost_damaged_or_newer_state_is_never_taken_for_a_first_run(project, nam
     assert str(path) in message
     assert remedy in message
     assert (project.tensors()["x"], len(project.versions()[b"k#1", "f", b"x"])) == ([1], 1)
+
+
+def test_a_look_alike_in_another_folder_is_read_and_a_wider_source_reads_nothing_twice(project):
+    for number in (1, 2):
+        os.utime(project.write(f"data/{number}/part", id=[number], x=[number]), (1, 1))
+    for number in (1, 2):
+        assert project.export("--set", f"queries.0.source=data/{number}")["rows_written"] == 1
+    (project.folder / "data/1/part").unlink()
+    assert project.export()["status"] == "nothing_new"
+    shutil.rmtree(project.folder / "data")
+    assert "no file matches" in project.refused(4)
+
+
+def test_an_edit_is_noticed_while_another_query_has_no_records_yet(project):
+    project.set(queries=[{"source": "data"}, {"source": "later"}]).write(id=[1], x=[1])
+    (project.folder / "later").mkdir()
+    project.export()
+    assert "row keys: saved" in project.refused(2, "--set", "rows.0.key=n#{id}")
+    project.write("later/a", y=[5])
+    assert project.export()["tensors"]["y"]["shape"] == [1]
+
+
+def test_a_full_refresh_replaces_a_lost_token_even_as_the_same_run(project):
+    project.write(id=[1], x=[1])
+    project.export("--full-refresh", *day(1))
+    next(project.output.glob("tokens/*")).unlink()
+    project.export("--full-refresh", *day(1))
+    assert project.export()["status"] == "nothing_new"
+
+
+def test_a_later_run_wins_over_cells_that_a_revert_left(project):
+    for number in (1, 2):
+        project.write(f"data/{number}", id=[1], x=[number])
+        project.export(*day(1))
+    for _ in range(2):
+        assert project.run("revert", "--keep-cells").status == 0
+    (project.folder / "data/2").unlink()
+    project.export(*day(1))
+    assert values(project) == {1: 1}
+
+
+def test_a_pending_run_gets_its_table_again_and_one_without_its_files_names_the_way_out(project, monkeypatch):
+    def fail(*_):
+        raise UnavailableError("Down.")
+
+    for number in (1, 2):
+        project.write(f"data/{number}", id=[number], x=[number])
+        with monkeypatch.context() as patch:
+            patch.setattr(SqliteTable, "apply", fail)
+            project.refused(4)
+        if number == 1:
+            (project.output / "table.sqlite").unlink()
+            assert project.export()["rows_written"] == 1
+    for path in project.output.glob("runs/*/pending.json"):
+        path.with_name("data.ckpt").unlink()
+    assert "revert --keep-cells" in project.refused(3)
+    assert project.run("revert", "--keep-cells").status == 0
+    project.export()
+    assert values(project) == {1: 1, 2: 2}
