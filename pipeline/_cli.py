@@ -1,13 +1,14 @@
 """The `slicebeam` command: runs one command, prints its report or its error, and gives the exit status."""
 
 import contextlib
+import gc
 import importlib
+import io
 import json
 import logging
 import os
 import signal
 import sys
-import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -42,10 +43,12 @@ def program() -> NoReturn:
         # A second signal does not wait for the clean-up.
         signal.signal(number, signal.SIG_DFL)
         # Beam's threads complain as their work is taken from them.
-        threading.excepthook = lambda _: None
+        sys.stderr = io.StringIO()
         logging.disable()
         raise KeyboardInterrupt
 
+    # Imports and listings make many objects and no garbage, and would be searched for it again and again.
+    gc.set_threshold(200_000, 20, 20)
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
     try:
@@ -54,8 +57,9 @@ def program() -> NoReturn:
         # Beam may have wrapped the interrupt in an exception of its own.
         if not received:
             raise
-        print("Interrupted. Run the same command again to go on.", file=sys.stderr, flush=True)
+        print("Interrupted. Run the same command again to go on.", file=sys.__stderr__, flush=True)
         os._exit(128 + received[0])  # Without waiting for Beam's threads.
+    gc.freeze()  # Or the interpreter searches them all once more as it exits.
     sys.exit(status)
 
 

@@ -86,7 +86,7 @@ def progress() -> Iterator[Watcher]:
         BarColumn(),
         TextColumn("{task.fields[rows]}"),
     )
-    with Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True), transient=True) as display:
+    with Progress(*columns, TimeElapsedColumn(), console=Console(file=sys.stderr), transient=True) as display:
         yield _Bar(display)
 
 

@@ -13,6 +13,7 @@ from slicebeam.query._source import InputFile, Shard, Span
 # Opening a file costs about as much as reading a small one, so their number bounds a shard too.
 SHARD_FILES = 1_000
 
+_MAY_BE_HIDDEN = re.compile(r"^[._]|/[._]")
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 
 
@@ -36,11 +37,12 @@ def _list_files(uri: str) -> list[InputFile]:
     else:
         folder, pattern = _split(uri, os.path.lexists)
         found = _candidates(folder or "./", pattern)
-    named = ((file, file.path.removeprefix(folder or "./")) for file in found)
+    start = len(folder or "./")
     inputs = [
         InputFile(folder + name, name, file.size, file.modified_ns)
-        for file, name in named
-        if _is_selected(name.split("/"), pattern)
+        for file in found
+        for name in [file.path[start:]]
+        if (not pattern and not _MAY_BE_HIDDEN.search(name)) or _is_selected(name.split("/"), pattern)
     ]
     return sorted(inputs, key=lambda file: file.path)
 

@@ -11,7 +11,7 @@ from slicebeam._columns import Output
 SHARD_BYTES = 32 << 20
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # Never changed; a frozen one would slow a large listing.
 class InputFile:
     path: str
     name: str  # The path within the source, which is the value of `_file`.
