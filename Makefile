@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/.installed
 EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
 STORAGE_PACKAGE := github.com/fsouza/fake-gcs-server@v1.56.1
 
-.PHONY: storage-emulator demo demo-embeddings test test-all-flights test-kills test-huge lint protos schema fuzz bench emulator check-install install
+.PHONY: test-dataflow storage-emulator demo demo-embeddings test test-all-flights test-kills test-huge lint protos schema fuzz bench emulator check-install install
 
 demo: install
 	$(BIN)/python examples/flights/prepare.py

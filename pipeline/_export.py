@@ -87,7 +87,7 @@ def _launch(job: Job, options: Options, runner: Runner) -> Manifest:
         try:
             planned = plan_run(job, state, options, hold)
         except (DataError, UnavailableError, NoInputError) as error:
-            if not (launch(job, hold, runner, error) and runner.is_template):
+            if not (launch(job, hold, runner, error, options.create_table) and runner.is_template):
                 raise
             # The service starts no job after a launcher that fails. The job ends in this error instead.
             return {
@@ -97,7 +97,7 @@ def _launch(job: Job, options: Options, runner: Runner) -> Manifest:
                 "warnings": [str(error)],
             }
         _note_touched_files(planned, hold)
-        if launch(job, hold, runner, planned):
+        if launch(job, hold, runner, planned, options.create_table):
             manifest = draft_manifest(planned.plan, planned.run, "launched")
             if planned.has_nothing_new:
                 manifest |= {

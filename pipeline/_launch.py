@@ -12,7 +12,7 @@ from slicebeam.pipeline._folder import keep_last_runs
 from slicebeam.pipeline._hold import Hold, let_go
 from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._planner import Planned
-from slicebeam.pipeline._recovery import end_revert, stored_run
+from slicebeam.pipeline._recovery import end_revert, pending_run, stored_run
 from slicebeam.pipeline._run import Target
 from slicebeam.pipeline._runner import Runner
 from slicebeam.pipeline._state import read_state
@@ -22,14 +22,14 @@ from slicebeam.transforms._stage import Step, attempt
 _Leg = tuple[object, Callable[[Any], Any]]
 
 
-def launch(job: Job, hold: Hold, runner: Runner, then: Planned | Error) -> bool:
+def launch(job: Job, hold: Hold, runner: Runner, then: Planned | Error, create_table: bool) -> bool:
     """False if there was no work to launch. An error is one of planning, in which the job then ends."""
     state, legs = read_state(hold.output), dict[str, _Leg]()
     if state.reverting:
         target, run = stored_run(job, hold, state.reverting.run_id)
         legs["Revert"] = run, partial(_revert, target)
     if state.pending:
-        target, run = stored_run(job, hold, state.pending.run.run_id)
+        target, run = pending_run(job, hold, state.pending.run.run_id, create_table)
         legs["Finish"] = run, partial(_graph.finish, target)
     if isinstance(then, Planned) and not then.has_nothing_new:
         legs["Export"] = then.run, partial(_graph.export, then.plan)
@@ -37,11 +37,13 @@ def launch(job: Job, hold: Hold, runner: Runner, then: Planned | Error) -> bool:
         return False
     if isinstance(then, Error):
         legs["Refuse"] = then, lambda error: error
+    # Both runs of this job are kept, since nobody has seen the first yet.
+    keep_runs = job.keep_runs and max(job.keep_runs, len(legs.keys() & {"Finish", "Export"}))
 
     def graph(outcome: beam.PCollection) -> beam.PCollection:
         for name, leg in legs.items():
             outcome |= name >> _Then(*leg)
-        return outcome | "Release" >> beam.Map(_release, hold, job.keep_runs)
+        return outcome | "Release" >> beam.Map(_release, hold, keep_runs)
 
     runner.launch(graph)
     return True

@@ -28,6 +28,15 @@ def stored_run(job: Job, hold: Hold, run_id: str) -> tuple[Target, Run]:
     return target, Run((), load.timestamp_ms, parts=tuple(parts))
 
 
+def pending_run(job: Job, hold: Hold, run_id: str, create_table: bool) -> tuple[Target, Run]:
+    """A stored run whose table is ready for it."""
+    target, run = stored_run(job, hold, run_id)
+    if target.table and (create_table or target.table.startswith("sqlite:")):
+        with open_table(target.table, target.settings) as table:
+            prepare_table(table, [name for layout in target.layouts for name in layout.families], create=True)
+    return target, run
+
+
 def finish_pending(job: Job, hold: Hold, runner: Runner, create_table: bool) -> str | None:
     """Returns the id of the run that it committed."""
     pending = read_state(hold.output).pending
@@ -36,13 +45,8 @@ def finish_pending(job: Job, hold: Hold, runner: Runner, create_table: bool) -> 
     from slicebeam.pipeline import _graph
 
     with _naming_the_way_out(pending.run, "finished"):
-        target, run = stored_run(job, hold, pending.run.run_id)
+        target, run = pending_run(job, hold, pending.run.run_id, create_table)
         _progress.start(target, f"Finishing run {pending.run.run_id}")
-        if target.table and (create_table or target.table.startswith("sqlite:")):
-            with open_table(target.table, target.settings) as table:
-                prepare_table(
-                    table, [name for layout in target.layouts for name in layout.families], create=True
-                )
         return runner.run(run, partial(_graph.finish, target), hold.folder.scratch(), run.stored_bytes)
 
 

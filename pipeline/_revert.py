@@ -23,7 +23,10 @@ def revert(
     runner.check(job)
     output = output_folder(job)
     _chosen(output, read_state(output), run_id)
-    with holding(output, "revert", runner.is_local, runner.has_job) as hold, _progress.watched(output, watcher):
+    with (
+        holding(output, "revert", runner.is_local, runner.has_job) as hold,
+        _progress.watched(output, watcher),
+    ):
         state = read_state(output)
         record = _chosen(output, state, run_id)
         after = state if state.reverting else _without(state, record)

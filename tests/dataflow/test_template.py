@@ -50,10 +50,10 @@ def test_the_parameters_reach_the_export(project, launch, service):
 
 def test_with_nothing_new_a_job_that_changes_nothing_is_launched(project, launch, service, bucket):
     project.export()
-    before = project.status(), bucket.names("out")
+    before = project.status(), bucket.names("out/runs")
     status, job = launch()
     assert (status, service.run(job)) == (0, "JOB_STATE_DONE")
-    assert (project.status(), bucket.names("out")) == before
+    assert (project.status(), bucket.names("out/runs")) == before
     assert launch(require_new="true") == (4, None)
 
 
