@@ -35,6 +35,7 @@ def draft_manifest(plan: Plan, run: Run, status: str = "pending") -> Manifest:
         },
         "rows": [rows.layout.describe(types) for rows in plan.rows],
         "sparse": run.sparse,
+        "finished_run": None,
         "files_read": len(run.consumed),
         "files_changed": list(run.changed),
         "files_waiting": run.waiting,

@@ -54,7 +54,7 @@ def merge(plan: Plan, run: Run) -> Run:
         timestamp_ms=run.timestamp_ms,
         as_of_ms=plan.as_of_ms,
         rows=run.rows,
-        sparse_chain=plan.sparse_step and (plan.sparse_step.chain or folder.run_id),
+        sparse_chain=(plan.sparse_step.chain or folder.run_id) if plan.sparse_step else None,
         backfill=plan.backfill,
         deletes=any(plan.load(run.timestamp_ms).deletes(part) for part in parts),
         fingerprint=fingerprint,

@@ -169,7 +169,7 @@ def plan_run(job: Job, state: State, options: Options, hold: Hold | None = None)
         ),
         twin=_twin(output, state, options, pending.run if pending else None) if reads_all else None,
         twin_was_pending=pending is not None,
-        sparse_step=sparse and _sparse_step(sparse, output, state, options, selections[sparse.query]),
+        sparse_step=_sparse_step(sparse, output, state, options, selections) if sparse else None,
     )
     shards = [
         QueryShard(index, shard) for index, found in enumerate(inputs) for shard in group_inputs(found.files)
@@ -233,8 +233,9 @@ def _check_sparse_flags(job: Job, options: Options) -> None:
 
 
 def _sparse_step(
-    sparse: Sparse, output: str, state: State, options: Options, selection: Selection
+    sparse: Sparse, output: str, state: State, options: Options, selections: Sequence[Selection]
 ) -> SparseStep:
+    selection = selections[sparse.query]
     if selection.changed:
         raise DataError(
             f"{selection.changed[0].path}: the file has changed since it was applied to the sparse table.\n"

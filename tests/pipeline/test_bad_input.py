@@ -1,7 +1,12 @@
 """Bad input gets its message and its exit status, writes no row, and leaves the previous run published."""
 
+import os
+import pickle
+import pickletools
+
 import pytest
 
+from slicebeam.pipeline import _graph
 from slicebeam.query import _source
 from tests.support.results import result
 
@@ -95,3 +100,32 @@ def test_a_damaged_or_newer_state_is_never_taken_for_a_first_run(published, stat
     (published.output / "state.json").write_text(state)
     assert "state.json: " in published.refused(status)
     assert (published.output / "state.json").read_text() == state
+
+
+def test_a_shard_file_that_is_missing_at_the_merge_is_named_and_nothing_is_published(project, monkeypatch):
+    project.write(id=[1], x=["a"])
+    merge = _graph.merge
+
+    def merge_without_a_file(plan, run):
+        os.unlink(run.chunks()[0].path)
+        return merge(plan, run)
+
+    monkeypatch.setattr(_graph, "merge", merge_without_a_file)
+    assert ".appended: this file of the run is missing" in project.refused(3)
+    assert not [
+        *project.output.glob("checkpoint"),
+        *project.output.glob("runs/*"),
+        *project.output.glob("table*"),
+    ]
+
+
+def test_the_graph_is_pickled_with_no_client_in_it(on_either_table, monkeypatch):
+    on_either_table.write(id=[1], x=["a"])
+    export_graph, pickles = _graph.export, []
+    monkeypatch.setattr(
+        _graph, "export", lambda plan, run: pickles.append(pickle.dumps(plan)) or export_graph(plan, run)
+    )
+    on_either_table.export()
+    modules = {text for _, text, _ in pickletools.genops(pickles[0]) if isinstance(text, str)}
+    assert "slicebeam.bigtable._table" in modules
+    assert not [name for name in modules if name.startswith(("google", "grpc", "sqlite3"))]
