@@ -5,9 +5,10 @@ BIN := $(VENV)/bin
 FUZZ ?= checkpoint tfrecord result packed fcv1 lookalikes paddle
 INSTALLED := $(VENV)/.installed
 EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
+PRISM_PACKAGE := github.com/apache/beam/sdks/v2/go/cmd/prism@v2.78.0
 STORAGE_PACKAGE := github.com/fsouza/fake-gcs-server@v1.56.1
 
-.PHONY: test-dataflow storage-emulator demo demo-embeddings test test-all-flights test-kills test-huge lint protos schema fuzz bench emulator check-install install
+.PHONY: test-dask test-prism test-dataflow storage-emulator demo demo-embeddings test test-all-flights test-kills test-huge lint protos schema fuzz bench emulator check-install install
 
 demo: install
 	$(BIN)/python examples/flights/prepare.py
@@ -32,6 +33,15 @@ test-huge: install
 # With the replay of the staged job in clean environments, which `make test` leaves out.
 test-dataflow: emulator storage-emulator install
 	SLICEBEAM_CLEAN_REPLAY=1 SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest tests/dataflow
+
+test-dask: emulator install
+	SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest tests/clusters -k dask $(ARGS)
+
+test-prism: .tools/prism emulator install
+	SLICEBEAM_PRISM="$(CURDIR)/.tools/prism" SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest tests/clusters/test_prism.py
+
+.tools/prism:
+	GOBIN="$(CURDIR)/.tools" go install $(PRISM_PACKAGE)
 
 lint: install
 	$(BIN)/ruff check .
