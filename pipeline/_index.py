@@ -6,11 +6,11 @@ from typing import Any
 
 from slicebeam import _files
 from slicebeam._columns import ValueType
+from slicebeam._versioned import read_versioned
 from slicebeam.bigtable._build_layout import described_layout
 from slicebeam.checkpoint._chunks import Chunk, Piece
 from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._load import Load, Part
-from slicebeam.pipeline._versioned import read_versioned
 
 FORMAT_VERSION = 1
 

@@ -4,9 +4,9 @@ import json
 from typing import Any
 
 from slicebeam import _files
+from slicebeam._versioned import read_versioned
 from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._run import Plan, Run, Target
-from slicebeam.pipeline._versioned import read_versioned
 
 FORMAT_VERSION = 1
 

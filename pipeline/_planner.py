@@ -23,7 +23,7 @@ from slicebeam.pipeline._sparse import CHAIN_SAVES, Sparse, SparseStep
 from slicebeam.pipeline._state import RunRecord, State
 from slicebeam.pipeline._tokens import Saved, read_tokens
 from slicebeam.query._listing import group_inputs
-from slicebeam.query._source import Declared
+from slicebeam.query._source import Declared, Source
 
 _SQLITE = "sqlite:"
 
@@ -133,6 +133,8 @@ def plan_run(job: Job, state: State, options: Options, hold: Hold | None = None)
         for index, (query, found) in enumerate(zip(queries, inputs, strict=True))
     ]
     sources, rows, sparse = _queries.open_queries(job, queries, inputs)
+    if sparse:
+        _check_sparse_rows(job, sparse, rows)
     signature = _signature.sign(job, _signature.portable_table(table, output), queries, sources, rows)
     if pending and not options.full_refresh:
         remedy = "Put the job back so that the run is finished, or undo it with `slicebeam revert`."
@@ -142,6 +144,9 @@ def plan_run(job: Job, state: State, options: Options, hold: Hold | None = None)
     refresh = "" if job.sparse else " read everything again with --full-refresh,"
     remedy = f"Put the job back,{refresh} or use a new output folder."
     _check_unchanged(job, saved, signature, "last run", remedy)
+
+    if job.sparse and not sparse:
+        _check_no_row_is_lost(job, queries, sources, inputs)
 
     reads_all = not job.incremental or options.full_refresh or options.backfill
     plan = Plan(
@@ -230,6 +235,27 @@ def _check_sparse_flags(job: Job, options: Options) -> None:
             f"{'--backfill' if options.backfill else '--full-refresh'} could apply a row to the table twice.\n"
             "To send every row again, use --save base. To start over, use a new output folder.",
         )
+
+
+def _check_sparse_rows(job: Job, sparse: Sparse, rows: Sequence[Rows]) -> None:
+    others = [entry.layout for entry in rows if entry.query != sparse.query]
+    for index, entry in enumerate(rows):
+        if entry.query == sparse.query:
+            with job._file.blaming("rows", index):
+                sparse.check_layout(entry.layout, others)
+
+
+def _check_no_row_is_lost(
+    job: Job, queries: Sequence[_queries.Query], sources: Sequence[Source], inputs: Sequence[_queries.Inputs]
+) -> None:
+    """Until every query has types there is no step and no row, so a run would use up its files for nothing."""
+    lacking = list(map(_queries.lacks_types, queries, sources))
+    if any(found.files and not lacks for found, lacks in zip(inputs, lacking, strict=True)):
+        message = (
+            "this query has no record yet, and a sparse job needs the types of every query.\n"
+            'Declare them under "outputs", or run again when its input has arrived.'
+        )
+        raise UnavailableError(str(job._file.error(queries[lacking.index(True)].location, message)))
 
 
 def _sparse_step(

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from slicebeam import _files
+from slicebeam._versioned import read_versioned
 from slicebeam.errors import DataError
-from slicebeam.pipeline._versioned import read_versioned
 
 FORMAT_VERSION = 1
 REMEDY = "Restore it from a backup, or export to a new output folder, which starts over."

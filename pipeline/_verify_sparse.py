@@ -34,8 +34,9 @@ class ExpectedRows(Tasks):
         kept = [
             RunFolder(folder.output, run.run_id) for run in read_state(folder.output).runs if not run.removed
         ]
-        evictions = [part for one in kept for part in read_index(one)[2] if part.evicts]
-        self._evictions = [part.chunk for part in evictions if part.entry == self._entries[0]]
+        # Every entry of a run has the same ones, and the entries may have had another order then.
+        by_run = [[part for part in read_index(one)[2] if part.evicts] for one in kept]
+        self._evictions = [part.chunk for own in by_run for part in own if part.entry == own[0].entry]
 
     def plan(self, run: Sequence[Part]) -> range:
         return range(self._sparse.keys.shards)

@@ -6,11 +6,12 @@ import os
 import posixpath
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from slicebeam import _files
 from slicebeam._text import printable
-from slicebeam.errors import DataError, JobError
+from slicebeam._versioned import read_versioned
+from slicebeam.errors import DataError
 
 FORMAT_VERSION = 1
 RESTORE = "Restore it from a backup, or load an earlier save."
@@ -91,24 +92,11 @@ def read_save(folder: str, name: str) -> Save | None:
     path = metadata_path(folder, name)
     if (stored := _files.read_if_present(path)) is None:
         return None
-    try:
-        keys = json.loads(stored)
-        if (version := keys["format_version"]) > FORMAT_VERSION:
-            raise JobError(
-                f"{path}: this is format version {version}, and this Slicebeam reads up to {FORMAT_VERSION}.\n"
-                "Upgrade Slicebeam."
-            )
+    with read_versioned(path, FORMAT_VERSION, RESTORE, stored) as keys:
         save = Save.model_validate(keys)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = ".".join(map(str, first["loc"])) + ": " + first["msg"]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        cause = "it is not JSON with a format_version"
-    else:
-        if save.id == save.content_id():
-            return save
-        cause = "its content does not match its id"
-    raise DataError(f"{path}: the file is damaged ({printable(cause)}).\n{RESTORE}")
+        if save.id != save.content_id():
+            raise ValueError("its content does not match its id")
+        return save
 
 
 def read_chain(folder: str, name: str) -> list[Link]:

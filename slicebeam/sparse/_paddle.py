@@ -55,7 +55,7 @@ def _write_blocks(folder: str, name: str, shape: RowShape, rows: Rows, shards: i
 
 
 def read_paddle(folder: str, name: str, shape: RowShape) -> Rows:
-    """The rows of all shards. Each id comes once, as its last line has it."""
+    """The rows of all shards. Each id comes once."""
     own = _files.join(folder, f"{name}.shard")
     own = own if _files.is_remote(own) else _paddle_folder.current(own)
     before = _listing(own)
@@ -81,12 +81,27 @@ def read_paddle(folder: str, name: str, shape: RowShape) -> Rows:
         block.check_count(count)
     if _listing(own) != before:
         raise UnavailableError(f"{own}: the save changed while it was being read.\nLoad it again.")
-    columns = [np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Rows)]
-    ids = np.sort(columns[0])
-    if (ids[1:] == ids[:-1]).any():
-        last = np.sort(len(ids) - 1 - np.unique(columns[0][::-1], return_index=True)[1])
-        columns = [column[last] for column in columns]
-    return Rows(*columns)
+    return _each_id_once(
+        Rows(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Rows)))
+    )
+
+
+def _each_id_once(rows: Rows) -> Rows:
+    """As if the lines were loaded in turn: the last one counts, and the last full one for what it lacks."""
+    ids = np.sort(rows.ids)
+    ends = np.flatnonzero(ids[1:] != ids[:-1])
+    if len(ends) + 1 >= len(ids):
+        return rows
+    ends = np.append(ends, len(ids) - 1)
+    last, full = np.argsort(rows.ids, kind="stable")[ends], np.lexsort((rows.has_counts, rows.ids))[ends]
+    return Rows(
+        ids[ends],
+        rows.counts[full],
+        rows.unseen_days[full],
+        rows.admitted[last],
+        rows.values[last],
+        rows.has_counts[full],
+    )
 
 
 def _listing(folder: str) -> set[tuple[str, int, int]]:

@@ -153,6 +153,7 @@ def parse_rows(lines: Lines, width: int) -> Rows:
         unseen_days[keep].astype(np.int64),
         admitted[keep] == 1,
         values[np.repeat(keep, widths)].reshape(-1, width),
+        is_full[keep],
     )
 
 

@@ -30,3 +30,5 @@ class Rows:
     unseen_days: NDArray[np.int64]
     admitted: NDArray[np.bool_]
     values: NDArray[np.float32]
+    # False for a line of only an id and values, which leaves a row's count and unseen days as they are.
+    has_counts: NDArray[np.bool_]

@@ -107,13 +107,15 @@ class RowStore:
             self.shrinks - self.last_seen.take(rows).astype(np.int64),
             self.are_admitted(rows),
             np.hstack([part.take(rows, axis=0) for part in self.parts]),
+            np.ones(len(rows), bool),
         )
 
     def write(self, given: Rows) -> None:
         """Overwrites or adds rows, whose ids are distinct."""
         rows = self.find_or_add(given.ids)
-        self.counts[rows] = given.counts
-        self.last_seen[rows] = self.shrinks - given.unseen_days
+        counted = rows[given.has_counts]
+        self.counts[counted] = given.counts[given.has_counts]
+        self.last_seen[counted] = self.shrinks - given.unseen_days[given.has_counts]
         self.flags[rows] = self.flags.take(rows) & ~np.uint8(ADMITTED) | given.admitted | NATIVE_CHANGED
         pieces = np.hsplit(given.values, np.cumsum(self.shape.dims[:-1], dtype=int))
         for part, values in zip(self.parts, pieces, strict=True):

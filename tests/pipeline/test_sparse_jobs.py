@@ -176,3 +176,59 @@ def test_a_wrong_sparse_key_is_a_job_error(tmp_path, edit, cause):
     project = sparse_job(tmp_path)
     write(project, "a", [1], [[1, 2, 3]])
     assert cause in project.refused(2, "--set", edit)
+
+
+def with_second_query(project, *entries, **keys):
+    (project.folder / "other").mkdir()
+    queries = [*project.keys["queries"], {"source": "other"} | keys]
+    return project.set(queries=queries, rows=[*project.keys["rows"], *entries])
+
+
+def test_gradients_wait_while_another_query_has_no_types(tmp_path):
+    project = with_second_query(sparse_job(tmp_path), {"key": "k#{u}", "family": "f"})
+    write(project, "a", [1], [[1, 2, 3]])
+    assert "(queries.1): this query has no record yet" in project.refused(4)
+    project.write("other/a", u=[1], v=["x"])
+    project.export()
+    assert project.cells().keys() == {(b"k#1", "f:emb"), (b"k#1", "f:v")}
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ({"key": "k#{u}", "delete": True}, "would delete cells of the sparse table"),
+        ({"key": "k#{u}", "family": "f", "cells": {"emb": "u"}}, "would write cells of the sparse table"),
+        ({"key": "long#{id:04096d}", "family": "f"}, "the row key has 4,101 bytes"),
+    ],
+)
+def test_rows_that_could_not_stay_equal_to_the_stored_table_are_refused(tmp_path, entry, cause):
+    project = with_second_query(sparse_job(tmp_path), entry, outputs={"u": "int64"})
+    write(project, "a", [1], [[1, 2, 3]])
+    assert cause in project.refused(2)
+
+
+def test_verify_sees_evictions_from_before_the_entries_changed_places(tmp_path):
+    entry = {"key": "o#{u}", "family": "f", "cells": {"u": "u"}}
+    project = with_second_query(sparse_job(tmp_path, shrink_after=2), entry, outputs={"u": "int64"})
+    for night in range(2):
+        write(project, night, [night], [[1, 2, 3]])
+        project.export()
+    project.set(rows=project.keys["rows"][::-1]).export("--save", "base")
+    assert project.run("verify", "--json").json["rows_checked"] == 2
+
+
+def test_a_salted_table_with_v2_checkpoints_lives_in_a_bucket(tmp_path, bucket, bigtable_url):
+    create_table(bigtable_url, ["f"])
+    project = sparse_job(tmp_path, bigtable_url, 1, shards=2, shrink_after=2).set(
+        output=f"{bucket.url}/out", checkpoint_format="v2", rows=[{"key": "k#{id}", "family": "f", "salt": 4}]
+    )
+    for night in range(2):
+        write(project, night, [night, 9], [[10, 20, 30]] * 2)
+        manifest = project.export()
+    assert sorted(key[2:] for key, _ in project.cells()) == [b"k#1", b"k#9"]
+    assert project.run("verify").status == 0
+    table, copy = SparseTable("emb", 3), SparseTable("emb", 3)
+    table.load(manifest["sparse"]["save"])
+    table.save(f"{bucket.url}/text", shards=3)
+    copy.load(f"{bucket.url}/text")
+    assert copy.pull([1, 9]).tolist() == [[-1, -2, -3], [-2, -4, -6]]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from slicebeam import DataError, JobError, UnavailableError, _files
-from slicebeam.sparse import _paddle_folder, _paddle_text
+from slicebeam.sparse import SparseTable, _paddle_folder, _paddle_text
 from slicebeam.sparse._paddle import read_paddle, write_paddle
 from slicebeam.sparse._rows import Rows, RowShape
 
@@ -20,7 +20,9 @@ def random_rows(count, seed=0):
     values = random.integers(0, 2**32, (count, 3), np.uint32).view(np.float32)
     values[~np.isfinite(values)] = -0.0
     ids = random.integers(0, 2**64, count, np.uint64)
-    return Rows(ids, *random.integers(0, 99, (2, count)), random.random(count) < 0.8, values)
+    return Rows(
+        ids, *random.integers(0, 99, (2, count)), random.random(count) < 0.8, values, np.ones(count, bool)
+    )
 
 
 def by_id(rows):
@@ -59,6 +61,20 @@ def test_paddles_save_written_again_has_its_meta_files_and_numbers(shared, tmp_p
             parts = (line.rpartition("\t") for line in ours)
             ours = [a + b + ",".join(f"{float(one):f}" for one in c.split(",")) for a, b, c in parts]
         assert [line for line in ours if line[0] != "#"] == path.read_text().splitlines()
+
+
+def test_a_line_of_only_an_id_and_values_keeps_the_rows_count_and_unseen_days(tmp_path):
+    table = SparseTable("emb", 2)
+    table.pull([1, 1, 2])
+    table.shrink(9)
+    table.save(tmp_path)
+    meta = tmp_path / "emb.shard/emb.block0.meta"
+    meta.write_text(meta.read_text().partition("\n")[2])
+    meta.with_suffix(".txt").write_text("1\t5,6,1\n3\t7\t4\t0\t0,0,0\n3\t8,9,1\n4\t1,2,1\n")
+    table.load(tmp_path)
+    table.save(tmp_path / "after")
+    lines = (tmp_path / "after/emb.shard/emb.block0.txt").read_text().replace("\t", " ").splitlines()
+    assert lines == ["1 2 1 1 5,6,1", "2 1 1 1 0,0,0.1", "3 7 4 1 8,9,1", "4 0 0 1 1,2,1"]
 
 
 def test_irregular_lines_load_with_the_listed_differences(shared):
