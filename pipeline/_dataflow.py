@@ -21,7 +21,7 @@ from slicebeam.pipeline import _queries
 from slicebeam.pipeline._beam import BeamRunner, brief
 from slicebeam.pipeline._dataflow_wheel import build_wheel
 from slicebeam.pipeline._job import Job
-from slicebeam.pipeline._planner import output_folder, table_url
+from slicebeam.pipeline._places import output_folder, table_url
 from slicebeam.query._items import FILES
 
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.2, 10.0

@@ -14,7 +14,9 @@ from slicebeam.bigtable._table import Family
 from slicebeam.pipeline import _progress, _survey
 from slicebeam.pipeline._graph import reading_stages
 from slicebeam.pipeline._job import Job
-from slicebeam.pipeline._planner import Options, Planned, output_folder, plan_run
+from slicebeam.pipeline._options import Options
+from slicebeam.pipeline._places import output_folder
+from slicebeam.pipeline._planner import Planned, plan_run
 from slicebeam.pipeline._run import Plan, Run
 from slicebeam.pipeline._state import read_state
 from slicebeam.transforms._stage import Tasks

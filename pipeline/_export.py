@@ -14,7 +14,9 @@ from slicebeam.pipeline._hold import Hold, holding
 from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._job_file import load_job
 from slicebeam.pipeline._manifest import Manifest, draft_manifest, read_manifest
-from slicebeam.pipeline._planner import Options, Planned, output_folder, plan_run, table_url
+from slicebeam.pipeline._options import Options
+from slicebeam.pipeline._places import output_folder, table_url
+from slicebeam.pipeline._planner import Planned, plan_run
 from slicebeam.pipeline._queries import NoInputError
 from slicebeam.pipeline._recovery import finish_pending, finish_revert
 from slicebeam.pipeline._runner import Runner

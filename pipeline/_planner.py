@@ -1,22 +1,21 @@
 """Turns a job into a run, in the launcher. Whatever can be refused before reading the data is refused here."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from datetime import datetime
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from google.protobuf.any_pb2 import Any as Token
 
 from slicebeam import _files
 from slicebeam._text import plural
-from slicebeam.bigtable._open import open_table, parse_table_url, prepare_table
-from slicebeam.bigtable._table import Settings
+from slicebeam.bigtable._open import open_table, prepare_table
 from slicebeam.bigtable._times import format_ms
 from slicebeam.errors import DataError, JobError, UnavailableError
 from slicebeam.pipeline import _clock, _queries, _signature
 from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._hold import Hold, new_run_id
 from slicebeam.pipeline._job import Job
+from slicebeam.pipeline._options import Options
+from slicebeam.pipeline._places import SQLITE, output_folder, table_settings, table_url
 from slicebeam.pipeline._run import Plan, QueryShard, Resumption, Rows, Run
 from slicebeam.pipeline._selection import Selection, select
 from slicebeam.pipeline._sparse import CHAIN_SAVES, Sparse, SparseStep
@@ -24,45 +23,6 @@ from slicebeam.pipeline._state import RunRecord, State
 from slicebeam.pipeline._tokens import Saved, read_tokens
 from slicebeam.query._listing import group_inputs
 from slicebeam.query._source import Declared, Source
-
-_SQLITE = "sqlite:"
-
-
-@dataclass(frozen=True)
-class Options:
-    """The flags of `export`."""
-
-    create_table: bool = False
-    as_of: datetime | None = None
-    backfill: bool = False
-    force: bool = False
-    full_refresh: bool = False
-    require_new: bool = False
-    save: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.save not in (None, "base", "delta"):
-            raise JobError(f"--save {self.save}: there is no such kind of save.\nUse base or delta.")
-        if self.backfill and self.as_of is None:
-            raise JobError("--backfill needs the time of its cells.\nAdd --as-of.")
-        if self.backfill and self.full_refresh:
-            raise JobError(
-                "--backfill leaves the tokens alone, and --full-refresh resets them.\nGive only one."
-            )
-
-    @classmethod
-    def of(cls, flags: Mapping[str, Any]) -> "Options":
-        """From those of the flags that are ours, with `as_of` as it was given."""
-        own: dict[str, Any] = {
-            field.name: flags[field.name] for field in fields(cls) if flags.get(field.name) is not None
-        }
-        if "as_of" in own:
-            own["as_of"] = _clock.parse_as_of(own["as_of"])
-        return cls(**own)
-
-    @property
-    def as_of_ms(self) -> int | None:
-        return None if self.as_of is None else _clock.to_ms(self.as_of)
 
 
 @dataclass(frozen=True)
@@ -80,26 +40,6 @@ class Planned:
         return UnavailableError(
             f"{self.plan.folder.output}: there is nothing new to export{waiting}.\nRun again when input has arrived."
         )
-
-
-def output_folder(job: Job) -> str:
-    return job._file.resolve(job.output).rstrip("/") or "/"
-
-
-def table_url(job: Job) -> str | None:
-    """None for a job that writes only a checkpoint."""
-    if not job.rows:
-        return None
-    if job.table is None and _files.is_remote(output_folder(job)):
-        raise job._file.error(("output",), 'a SQLite table cannot lie in an object store.\nSet "table".')
-    url = job.table or _SQLITE + _files.join(output_folder(job), "table.sqlite")
-    with job._file.blaming("table"):
-        parse_table_url(url)
-    return _SQLITE + job._file.resolve(url.removeprefix(_SQLITE)) if url.startswith(_SQLITE) else url
-
-
-def table_settings(job: Job) -> Settings:
-    return Settings(**job.bigtable.model_dump(exclude_none=True))
 
 
 def select_inputs(
@@ -158,7 +98,7 @@ def plan_run(job: Job, state: State, options: Options, hold: Hold | None = None)
         table=table,
         settings=table_settings(job),
         # A local table is the job's own file, like the output folder.
-        create_table=options.create_table or (table or "").startswith(_SQLITE),
+        create_table=options.create_table or (table or "").startswith(SQLITE),
         max_rejected=job.max_rejected,
         checkpoint_format=job.checkpoint_format,
         as_of_ms=options.as_of_ms,

@@ -11,7 +11,7 @@ from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._hold import Hold
 from slicebeam.pipeline._index import read_index
 from slicebeam.pipeline._job import Job
-from slicebeam.pipeline._planner import table_settings
+from slicebeam.pipeline._places import table_settings
 from slicebeam.pipeline._run import Run, Target
 from slicebeam.pipeline._runner import Runner
 from slicebeam.pipeline._signature import resolved_table

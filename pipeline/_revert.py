@@ -11,7 +11,7 @@ from slicebeam.errors import JobError
 from slicebeam.pipeline import _progress
 from slicebeam.pipeline._hold import Hold, holding
 from slicebeam.pipeline._job import Job
-from slicebeam.pipeline._planner import output_folder
+from slicebeam.pipeline._places import output_folder
 from slicebeam.pipeline._recovery import finish_revert, stored_run
 from slicebeam.pipeline._runner import Runner
 from slicebeam.pipeline._state import RunRecord, State, read_state, repair_pointer

@@ -10,7 +10,7 @@ from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._index import read_index
 from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._load import Load, Part
-from slicebeam.pipeline._planner import output_folder, table_url
+from slicebeam.pipeline._places import output_folder, table_url
 from slicebeam.pipeline._state import read_state
 
 

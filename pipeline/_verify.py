@@ -21,7 +21,7 @@ from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._load import Load, Part
 from slicebeam.pipeline._manifest import read_manifest
-from slicebeam.pipeline._planner import table_settings
+from slicebeam.pipeline._places import table_settings
 from slicebeam.pipeline._runner import Runner
 from slicebeam.pipeline._stored import decoded, latest_load
 from slicebeam.pipeline._values import to_json

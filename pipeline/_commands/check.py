@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> Report:
     with progress() as watcher:
         # After the job is read, so that a mistake in it is reported without waiting for Beam.
         from slicebeam.pipeline._dry_run import dry_run
-        from slicebeam.pipeline._planner import Options
+        from slicebeam.pipeline._options import Options
         from slicebeam.pipeline._preview import preview
 
         with dry_run(job, Options.of(vars(arguments)), watcher) as (plan, done):

@@ -19,7 +19,7 @@ def run(arguments: Namespace) -> Report:
     with progress() as watcher:
         # After the job is read, so that a mistake in it is reported at once.
         from slicebeam.pipeline._export import run_export
-        from slicebeam.pipeline._planner import Options
+        from slicebeam.pipeline._options import Options
 
         runner = Runner(arguments.beam_args, arguments.own_flags, waits=not arguments.no_wait)
         manifest = run_export(job, Options.of(vars(arguments)), runner, watcher)

@@ -22,7 +22,7 @@ from slicebeam.errors import JobError
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._job_file import load_job
 from slicebeam.pipeline._load import Load
-from slicebeam.pipeline._planner import table_settings
+from slicebeam.pipeline._places import table_settings
 from slicebeam.pipeline._stored import decoded, latest_load
 from slicebeam.pipeline._terminal import grid, shown_json, shown_key, stacked
 from slicebeam.pipeline._values import to_json

@@ -10,7 +10,9 @@ from slicebeam.pipeline import _hold
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._job_file import load_job
-from slicebeam.pipeline._planner import Options, output_folder, select_inputs
+from slicebeam.pipeline._options import Options
+from slicebeam.pipeline._places import output_folder
+from slicebeam.pipeline._planner import select_inputs
 from slicebeam.pipeline._state import RunRecord, State, read_state
 from slicebeam.pipeline._terminal import facts, grid, short_path, stacked
 

@@ -43,7 +43,8 @@ def open_checkpoint(path: str) -> Iterator[Checkpoint]:
     found = _locate(path)
     prefix = V2_PART.sub("", found)
     if _files.stat(prefix + INDEX_SUFFIX) and (prefix != found or not _files.stat(found)):
-        yield V2Checkpoint(prefix)
+        with _on_local_disk(prefix) as local:
+            yield V2Checkpoint(prefix, local)
         return
     paths = [found]
     if (shards := _V1_SHARDS.search(found)) and not _files.stat(found):
@@ -53,6 +54,21 @@ def open_checkpoint(path: str) -> Iterator[Checkpoint]:
             stack.enter_context(_appended_file.locked(one, os.O_RDONLY, fcntl.LOCK_SH)) for one in paths
         ]
         yield V1Checkpoint(list(map(TableFile, streams, paths)), found)
+
+
+@contextmanager
+def _on_local_disk(prefix: str) -> Iterator[str]:
+    """TensorFlow would reach a remote file with its own client, credentials and endpoints, and not with ours."""
+    if not _files.is_remote(prefix):
+        yield prefix
+        return
+    beside = _files.list_tree(prefix.rpartition("/")[0], depth=1)
+    parts = [file.path for file in beside if file.path != prefix and V2_PART.sub("", file.path) == prefix]
+    with _files.local_copies(parts) as copies:
+        local = os.path.join(os.path.dirname(copies[prefix + INDEX_SUFFIX]), "copy")
+        for path, copy in copies.items():
+            os.rename(copy, local + path.removeprefix(prefix))
+        yield local
 
 
 def is_checkpoint_file(path: str) -> bool:

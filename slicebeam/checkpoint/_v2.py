@@ -19,7 +19,7 @@ INDEX_SUFFIX = ".index"
 class V2Checkpoint:
     kind = "v2"
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, local_prefix: str) -> None:
         self._prefix = prefix
         # TensorFlow lists a damaged index up to the damage and says nothing.
         with _files.open_read(prefix + INDEX_SUFFIX) as stream:
@@ -28,7 +28,7 @@ class V2Checkpoint:
         import tensorflow as tf
 
         with self._explained("its index"):
-            self._reader = tf.compat.v1.train.NewCheckpointReader(prefix)
+            self._reader = tf.compat.v1.train.NewCheckpointReader(local_prefix)
             shapes, dtypes = (
                 self._reader.get_variable_to_shape_map(),
                 self._reader.get_variable_to_dtype_map(),

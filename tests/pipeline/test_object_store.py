@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from slicebeam import checkpoint
 from slicebeam.query import _source
 from tests.support import dying, stock
 from tests.support.emulator import ROOT, create_table
@@ -117,3 +118,18 @@ def test_a_killed_run_is_noticed_at_once_and_finished_from_the_bucket(project, b
 def test_a_missing_bucket_or_a_table_in_one_is_a_wrong_job(project, bucket):
     assert "No such bucket" in project.refused(2, "--set", "output=gs://absent-bucket/out")
     assert 'Set "table"' in project.refused(2, "--set", "table=null")
+
+
+def test_tensorflow_is_given_only_a_local_copy_of_a_v2_checkpoint(tmp_path, bucket, monkeypatch):
+    import tensorflow as tf
+
+    def local_only(prefix, reader=tf.compat.v1.train.NewCheckpointReader):
+        assert "://" not in prefix
+        return reader(prefix)
+
+    local = Project(tmp_path, checkpoint_format="v2", rows=None)
+    local.write(id=[1, 2], s=["a", "b"])
+    local.export()
+    bucket.upload(local.output, "out")
+    monkeypatch.setattr(tf.compat.v1.train, "NewCheckpointReader", local_only)
+    stock.assert_same(checkpoint.read(f"{bucket.url}/out"), stock.load(local.output))
