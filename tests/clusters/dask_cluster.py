@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import subprocess
 import sys
 
@@ -28,11 +27,9 @@ def running(folder, signals):
     def start(role, *flags):
         command = [sys.executable, "-m", "dask", role, f"--scheduler-file={address_file}", *_ON_LOCALHOST]
         log = stack.enter_context((folder / f"{role}.log").open("wb"))
-        process = subprocess.Popen(
-            [*command, *flags], cwd=folder, env=environment, stdout=log, stderr=log, process_group=0
-        )
+        process = subprocess.Popen([*command, *flags], cwd=folder, env=environment, stdout=log, stderr=log)
         stack.callback(process.wait)
-        stack.callback(os.killpg, process.pid, signal.SIGKILL)
+        stack.callback(process.kill)  # Worker processes end with their parent.
 
     with contextlib.ExitStack() as stack:
         start("scheduler", "--port=0")
