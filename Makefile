@@ -19,7 +19,7 @@ demo-embeddings: install
 	$(BIN)/python examples/embeddings/nightly.py
 
 test: install
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal --durations 15 $(ARGS)
 
 test-all-flights: install
 	SLICEBEAM_ALL_FLIGHTS=1 SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest tests/test_flights.py
@@ -68,9 +68,9 @@ emulator:
 	  GOBIN="$(CURDIR)/.tools" go install $(EMULATOR_PACKAGE) && \
 	  mv .tools/emulator .tools/cbtemulator && $(PYTHON) -m tests.support.emulator; }
 
-# The storage emulator that honours conditional writes.
+# The storage emulator that honours conditional writes. Unoptimized, it builds much sooner.
 .tools/fake-gcs-server:
-	GOBIN="$(CURDIR)/.tools" go install $(STORAGE_PACKAGE)
+	GOBIN="$(CURDIR)/.tools" go install -gcflags='all=-N -l -dwarf=false' $(STORAGE_PACKAGE)
 
 storage-emulator: .tools/fake-gcs-server
 

@@ -1,6 +1,7 @@
 """Fixtures for every test. No test can reach Google: clients see the emulator or a closed local port."""
 
 import contextlib
+import gc
 import os
 import socket
 import uuid
@@ -13,6 +14,8 @@ from tests.support.emulator import HOW_TO_GET, ROOT, clients_pointed_at, find_em
 
 def pytest_configure(config):
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    # With Beam and TensorFlow loaded, a full collection takes as long as a small export.
+    gc.set_threshold(100_000, 20, 20)
     stack = contextlib.ExitStack()
     config.add_cleanup(stack.close)
     # Bound but not listening: it refuses connections, and no other program can take it.

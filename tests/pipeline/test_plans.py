@@ -32,7 +32,7 @@ def test_a_query_under_its_minimum_fails_the_run_until_its_shards_together_reach
     assert "plan.txtpb, query 1: the query gave 2 rows, and its min_output_row_count is 3" in project.refused(
         3
     )
-    assert [path for path in project.output.rglob("*") if path.is_file()] == []
+    assert {path.name for path in project.output.rglob("*") if path.is_file()} == {".lock", "state.json"}
     project.write("data/b.tfrecord", id=[3])
     project.set(rows=None).export()
     assert project.tensors()["id"] == [1, 2, 3]

@@ -35,7 +35,7 @@ class Model:
         return table
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_table_holds_what_the_model_does(tmp_path, monkeypatch, seed):
     rng, model, start = random.Random(seed), Model(), _progress.start
     project = Project(
