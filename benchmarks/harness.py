@@ -28,11 +28,6 @@ class Cost(NamedTuple):
 
 def measure(command: Sequence[str | Path]) -> Cost:
     """Runs a command to its end. CPU is user and system time, with that of every process it waited for."""
-    return measure_with_memory(command)[0]
-
-
-def measure_with_memory(command: Sequence[str | Path]) -> tuple[Cost, float]:
-    """The cost, and the peak resident memory in MiB."""
     # A warm-up run must be able to leave bytecode behind.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     with tempfile.TemporaryFile("w+") as log:
@@ -44,8 +39,21 @@ def measure_with_memory(command: Sequence[str | Path]) -> tuple[Cost, float]:
         if process.returncode:
             log.seek(0)
             sys.exit(f"{log.read()}\n{shlex.join(map(str, command))} ended with status {process.returncode}.")
-    peak_mib = usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
-    return Cost(usage.ru_utime + usage.ru_stime, wall_s), peak_mib
+    return Cost(usage.ru_utime + usage.ru_stime, wall_s)
+
+
+def measure_with_memory(command: Sequence[str | Path]) -> tuple[Cost, float]:
+    """The cost, and the peak resident memory in MiB.
+
+    A process's peak starts at the size of its parent, so a small process stands between us and the command.
+    """
+    between = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[2:], check=True); "
+        "open(sys.argv[1], 'w').write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))"
+    )
+    with tempfile.NamedTemporaryFile("r") as peak:
+        cost = measure([sys.executable, "-c", between, peak.name, *command])
+        return cost, int(peak.read()) / (1 << (20 if sys.platform == "darwin" else 10))
 
 
 def median(costs: Iterable[Cost]) -> Cost:
