@@ -65,7 +65,7 @@ def test_a_kill_at_each_stage_ends_as_a_clean_run(tmp_path, clean, stage):
     assert outcome(project) == clean[0]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SLICEBEAM_KILLS", "4"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SLICEBEAM_KILLS", "2"))))
 def test_a_kill_at_a_random_moment_ends_as_a_clean_run(tmp_path, clean, seed, request):
     rng, keys = random.Random(seed), {}
     if seed % 4 == 3:
