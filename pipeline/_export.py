@@ -113,7 +113,7 @@ def _launch(job: Job, options: Options, runner: Runner) -> Manifest:
         raise planned.nothing_new_error()
     if runner.is_template:  # The service takes a launcher without a graph for one that has failed.
         runner.launch(lambda start: start)
-    return _nothing_new(planned) | {"finished_run": None}
+    return _nothing_new(planned)
 
 
 def _run(planned: Planned, runner: Runner) -> str:

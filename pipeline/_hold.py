@@ -115,7 +115,7 @@ def let_go(hold: Hold, failure: str | None, change: Callable[[State], State] | N
     """Releases the hold from within the graph. It may run twice, and leaves the files to the next holder."""
 
     def released(state: State) -> State:
-        if state.lease is None or state.lease.run_id != hold.run_id:
+        if not state.is_held_by(hold.run_id):
             return state
         state = (change(state) if change else state).but(lease=None)
         return state if failure is None else _failed(state, hold.run_id, failure)
@@ -129,9 +129,7 @@ def _unless_over(lease: Lease | None, lock_is_free: bool) -> Lease | None:
 
 
 def _taken(state: State, hold: Hold, command: str, has_lock: bool, is_local: bool) -> State:
-    if (
-        state.lease and state.lease.run_id == hold.run_id
-    ):  # Our write went through, though its answer was lost.
+    if state.is_held_by(hold.run_id):  # Our write went through, though its answer was lost.
         return state
     if holder := _unless_over(state.lease, has_lock):
         raise UnavailableError(
@@ -173,7 +171,7 @@ def _release(hold: Hold, failure: str | None) -> None:
     swept: tuple[str, ...] = ()
     state = read_state(hold.output)
     try:
-        if state.lease is None or state.lease.run_id != hold.run_id:
+        if not state.is_held_by(hold.run_id):
             hold.folder.sweep(state)
         elif failure is None:
             _sweep(hold.output, state)

@@ -45,7 +45,8 @@ def merge(plan: Plan, run: Run) -> Run:
         if query == rows.query
     ]
     parts = tuple(replace(part, chunk=chunk) for part, chunk in zip(run.parts, merged, strict=True))
-    write_index(folder, portable_table(plan.table, folder.output), plan.load(run.timestamp_ms), parts)
+    load = plan.load(run.timestamp_ms)
+    write_index(folder, portable_table(plan.table, folder.output), load, parts)
     _rejects.publish([file.rejects for file in run.shard_files], folder.rejected)
     run = _with_table(plan, run)
     write_manifest(folder.pending_manifest, draft_manifest(plan, run))
@@ -56,7 +57,7 @@ def merge(plan: Plan, run: Run) -> Run:
         rows=run.rows,
         sparse_chain=(plan.sparse_step.chain or folder.run_id) if plan.sparse_step else None,
         backfill=plan.backfill,
-        deletes=any(plan.load(run.timestamp_ms).deletes(part) for part in parts),
+        deletes=any(map(load.deletes, parts)),
         fingerprint=fingerprint,
     )
     tokens = write_tokens(folder, plan.resumption.signature, _tokens(plan, run), plan.resumption.reads_all)

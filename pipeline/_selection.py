@@ -2,6 +2,7 @@
 
 import os
 import re
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -37,7 +38,7 @@ class Selection:
 def select(job: Job, query: Query, as_of: datetime | None, token: Token | None) -> Selection:
     """`token` is None for a run that reads everything, and empty for the first that does not."""
     source = query.selector.collection_uri
-    selector = _fused(query.selector, token) if token and token.type_url else _copy(query.selector)
+    selector = _fused(query.selector, token) if token and token.type_url else deepcopy(query.selector)
     selector.collection_uri = _clock.fill_dates(source, as_of)
     has_fields = selector.collection_uri != source
     fixed = _fixed_folder(job, source)
@@ -86,10 +87,6 @@ def _fused(selector: ExampleSelector, token: Token) -> ExampleSelector:
     return ExampleSelector.FromString(
         fuse_example_selector(selector.SerializeToString(), token.type_url, token.value)
     )
-
-
-def _copy(selector: ExampleSelector) -> ExampleSelector:
-    return ExampleSelector.FromString(selector.SerializeToString())
 
 
 def _fixed_folder(job: Job, source: str) -> str:

@@ -98,6 +98,9 @@ class State(_Record):
     def has(self, run_id: str) -> bool:
         return any(run.run_id == run_id for run in self.runs)
 
+    def is_held_by(self, run_id: str) -> bool:
+        return self.lease is not None and self.lease.run_id == run_id
+
     def with_pending_committed(self) -> "State":
         if self.pending is None:
             return self

@@ -60,7 +60,7 @@ class _ChangeRows(Tasks, SinkFn):
         yield mutations
 
     def plan(self, run: Run) -> list[tuple[int, Lane]]:
-        parts = [part for part in run.parts if self.takes(self._load(run.timestamp_ms), part)]
+        parts = self._own_parts(run)
         _progress.start(self._target, self.label, sum(part.rows for part in parts))
         return [(run.timestamp_ms, lane) for lane in plan_lanes(parts, self.settings.max_rows_per_second)]
 
@@ -74,6 +74,10 @@ class _ChangeRows(Tasks, SinkFn):
             "rows_retried": result.retried,
             "throttled_ms": round(result.throttled_s * 1000),
         }
+
+    def _own_parts(self, run: Run) -> list[Part]:
+        load = self._load(run.timestamp_ms)
+        return [part for part in run.parts if self.takes(load, part)]
 
     def _load(self, timestamp_ms: int) -> Load:
         return Load(self._target.types, self._target.layouts, timestamp_ms)
@@ -143,6 +147,6 @@ class UndoRows(_ChangeRows):
         yield replace(mutations, cells=cells, spares_older=True)
 
     def gather(self, run: Run, results: list[Counts]) -> int:
-        load, rows = self._load(run.timestamp_ms), sum(results, Counts()).rows
-        check_acknowledged(self._target, sum(part.rows for part in run.parts if self.takes(load, part)), rows)
+        rows = sum(results, Counts()).rows
+        check_acknowledged(self._target, sum(part.rows for part in self._own_parts(run)), rows)
         return rows

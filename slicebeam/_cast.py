@@ -59,12 +59,12 @@ def cast(column: pa.Array, kind: ValueType, uint64_as_bits: bool = False) -> tup
     whole = lengths == width
     misfits = {
         index: f"has {plural(int(lengths[index]), 'value')}, not {width:,}"
-        for index in _where(~whole & _columns.validity(column))
+        for index in _columns.rows_where(~whole & _columns.validity(column))
     }
     present = column.filter(_columns.from_numpy(whole)) if misfits else column
     values, inner = _cast_values(present.flatten(), kind.name, uint64_as_bits)
     if values.null_count and kind.width:
-        inner |= dict.fromkeys(_where(~_columns.validity(values)), "has a null inside its list")
+        inner |= dict.fromkeys(_columns.rows_where(~_columns.validity(values)), "has a null inside its list")
     numbers = np.flatnonzero(whole)
     misfits |= {int(numbers[index // width]): cause for index, cause in inner.items()}
     rows = _columns.with_width(values, kind.width)
@@ -126,7 +126,7 @@ def _microseconds(times: pa.Array) -> tuple[pa.Array, Misfits]:
     if unit == "ns":
         return _like(counts, values // 1000), {}
     most = (2**63 - 1) // _MICROSECONDS[unit]
-    beyond = _where((values > most) | (values < -most))
+    beyond = _columns.rows_where((values > most) | (values < -most))
     return _like(counts, values * _MICROSECONDS[unit]), dict.fromkeys(
         beyond, "holds a time beyond int64 microseconds"
     )
@@ -183,9 +183,6 @@ def _like(original: pa.Array, values: NDArray[Any]) -> pa.Array:
 
 def _unfit(values: pa.Array, fits: NDArray[np.bool_], name: str) -> Misfits:
     return {
-        index: f"holds {values[index].as_py()}, which {name} cannot hold exactly" for index in _where(~fits)
+        index: f"holds {values[index].as_py()}, which {name} cannot hold exactly"
+        for index in _columns.rows_where(~fits)
     }
-
-
-def _where(condition: NDArray[np.bool_]) -> list[int]:
-    return np.flatnonzero(condition).tolist()

@@ -97,6 +97,10 @@ def validity(column: pa.Array) -> NDArray[np.bool_]:
     return _bits(column.buffers()[0], column) if column.null_count else np.ones(len(column), bool)
 
 
+def rows_where(condition: NDArray[np.bool_]) -> list[int]:
+    return np.flatnonzero(condition).tolist()
+
+
 def _bits(buffer: pa.Buffer, column: pa.Array) -> NDArray[np.bool_]:
     first_byte, skipped = divmod(column.offset, 8)
     stored = np.frombuffer(buffer, np.uint8)[first_byte:]

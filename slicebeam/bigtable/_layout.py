@@ -117,16 +117,16 @@ class RowLayout:
         if keys.null_count:
             for name in self.key.fields:
                 reason = f"output {quote(name)} is null, and the row key needs it"
-                for index in _where(~_columns.validity(columns[name])):
+                for index in _columns.rows_where(~_columns.validity(columns[name])):
                     yield Fault(
                         index, reason, "Fill it in, or build the key from outputs that are never null."
                     )
         sizes = _binary.sizes(keys)
-        for index in _where(sizes == self.key.salt_bytes):
+        for index in _columns.rows_where(sizes == self.key.salt_bytes):
             yield Fault(
                 index, "the row key is empty", "Fill in its outputs, or give the key template a prefix."
             )
-        for index in _where(sizes > _limits.KEY_BYTES):
+        for index in _columns.rows_where(sizes > _limits.KEY_BYTES):
             reason = f"the row key has {sizes[index]:,} bytes, and Bigtable allows {_limits.KEY_BYTES:,}"
             yield Fault(index, reason, "Build the key from shorter values.")
 
@@ -134,7 +134,7 @@ class RowLayout:
         if self.time is None:
             return
         column, name = columns[self.time.output], quote(self.time.output)
-        for index in _where(self.time.milliseconds(column) < 0):
+        for index in _columns.rows_where(self.time.milliseconds(column) < 0):
             value = column[index].as_py()
             if value is None:
                 yield Fault(index, f"output {name} is null, and the timestamp needs it", "Fill it in.")
@@ -155,15 +155,11 @@ class RowLayout:
             values = _cells.encode(columns[cell.output], self.encoding)
             sizes = _binary.sizes(values) * _columns.validity(values)
             row_sizes += sizes
-            for index in _where(sizes > _limits.CELL_BYTES):
+            for index in _columns.rows_where(sizes > _limits.CELL_BYTES):
                 reason = _limits.too_large(
                     f"the cell of output {quote(cell.output)}", sizes[index], _limits.CELL_BYTES
                 )
                 yield Fault(index, reason, "Shorten the value, or leave this output out of the cells.")
-        for index in _where(row_sizes > _limits.ROW_BYTES):
+        for index in _columns.rows_where(row_sizes > _limits.ROW_BYTES):
             reason = _limits.too_large("the row", row_sizes[index], _limits.ROW_BYTES)
             yield Fault(index, reason, "Shorten its values, or write fewer cells.")
-
-
-def _where(condition: NDArray[np.bool_]) -> list[int]:
-    return np.flatnonzero(condition).tolist()

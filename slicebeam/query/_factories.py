@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Protocol
@@ -36,7 +37,7 @@ class NamedFactory:
 
     def can_handle(self, selector: ExampleSelector) -> bool:
         with _blaming(_place(self.name, selector), "can_handle", JobError):
-            return bool(self.factory.can_handle(_copy(selector)))
+            return bool(self.factory.can_handle(deepcopy(selector)))
 
     def collects_stats(self) -> bool:
         with _blaming(f"Factory {quote(self.name)}", "should_collect_stats", JobError):
@@ -50,7 +51,7 @@ class NamedFactory:
                 raise JobError(
                     'it has no next_token, so it cannot resume.\nAdd one, or remove "incremental".'
                 )
-            given, token = self.factory.next_token(_copy(selector)), Token()
+            given, token = self.factory.next_token(deepcopy(selector)), Token()
             if not isinstance(given, Message):
                 raise JobError(f"next_token gave {type(given).__name__}.\nReturn a google.protobuf.Any.")
             if given.DESCRIPTOR.full_name == token.DESCRIPTOR.full_name:
@@ -64,7 +65,7 @@ class NamedFactory:
     def records(self, selector: ExampleSelector) -> Generator[Record, None, None]:
         place = _place(self.name, selector)
         with _blaming(place, "create_iterator", DataError):
-            iterator = iter(self.factory.create_iterator(_copy(selector)))
+            iterator = iter(self.factory.create_iterator(deepcopy(selector)))
         number = 0
         try:
             for item in iterator:
@@ -123,10 +124,6 @@ def load_factory(name: str) -> NamedFactory:
 
 def _place(name: str, selector: ExampleSelector) -> str:
     return f"Factory {quote(name)}, collection {quote(selector.collection_uri)}"
-
-
-def _copy(selector: ExampleSelector) -> ExampleSelector:
-    return ExampleSelector.FromString(selector.SerializeToString())
 
 
 @contextmanager
