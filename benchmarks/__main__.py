@@ -1,32 +1,44 @@
-"""Runs the named benchmarks, or all of them."""
+"""Prints the table of Slicebeam against its peers, or runs the named benchmarks."""
 
 import argparse
 import importlib
+import os
+import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import describe_machine
+from benchmarks.harness import Bench, Comparison, describe_machine, print_comparisons
 
-# Each is a module of this package with `ROWS`, its default size, and `run(folder, rows, repeats)`.
-NAMES = ["export", "rate", "incremental", "sparse", "scale"]
+# Each is a module of this package with `run(bench)`. These yield the lines of one table.
+COMPARED = ["sink", "tensors", "sources", "commands", "pipelines"]
+# These print tables of their own, and run only when they are named.
+OTHERS = ["rate", "incremental", "sparse", "scale"]
 
 
 def main() -> None:
+    names = ", ".join(COMPARED + OTHERS)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(NAMES)}")
-    parser.add_argument("--rows", type=int, help="the input's size; each benchmark has its own default")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {names}")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies every input's size (default: 1)")
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of (default: 3)")
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.names if name not in NAMES]:
-        parser.error(f"no benchmark is named {unknown[0]}; choose from {', '.join(NAMES)}")
-    if arguments.repeats < 1 or (arguments.rows is not None and arguments.rows < 1):
-        parser.error("--rows and --repeats must be at least 1")
+    if unknown := [name for name in arguments.names if name not in COMPARED + OTHERS]:
+        parser.error(f"no benchmark is named {unknown[0]}; choose from {names}")
+    if arguments.repeats < 1 or arguments.scale <= 0:
+        parser.error("--repeats and --scale must be above 0")
 
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     print(describe_machine(), flush=True)
-    for name in arguments.names or NAMES:
+    comparisons: list[Comparison] = []
+    for name in arguments.names or COMPARED:
         benchmark = importlib.import_module(f"benchmarks.{name}")
         with tempfile.TemporaryDirectory(prefix=f"slicebeam-{name}-") as folder:
-            benchmark.run(Path(folder), arguments.rows or benchmark.ROWS, arguments.repeats)
+            for comparison in benchmark.run(Bench(Path(folder), arguments.scale, arguments.repeats)) or ():
+                print(" | ".join(comparison.cells()), file=sys.stderr, flush=True)
+                comparisons.append(comparison)
+    if comparisons:
+        print_comparisons(comparisons)
 
 
 if __name__ == "__main__":

@@ -26,10 +26,26 @@ def trips(rows: int) -> pa.Table:
     )
 
 
-def write_result_files(folder: Path, table: pa.Table) -> str:
+def embeddings(rows: int, width: int) -> pa.Table:
+    values = np.random.default_rng(0).standard_normal(rows * width, np.float32)
+    vectors = pa.FixedSizeListArray.from_arrays(values, width)
+    return pa.table({"id": np.arange(rows, dtype=np.int64), "embedding": vectors})
+
+
+def features(rows: int, columns: int) -> pa.Table:
+    """An id, and many columns, which repeat the five of `trips`."""
+    five = trips(rows).drop_columns("id").columns
+    random = np.random.default_rng(0)
+    many = {f"c{n:04d}": five[n % len(five)].take(random.permutation(rows)) for n in range(columns)}
+    return pa.table({"id": np.arange(rows, dtype=np.int64), **many})
+
+
+def write_result_files(
+    folder: Path, table: pa.Table, rows_per_record: int = ROWS_PER_RECORD, rows_per_file: int = ROWS_PER_FILE
+) -> str:
     """Writes the table as files of query results, and returns their glob."""
     folder.mkdir(parents=True)
-    for index, start in enumerate(range(0, table.num_rows, ROWS_PER_FILE)):
+    for index, start in enumerate(range(0, table.num_rows, rows_per_file)):
         path = folder / f"part-{index:05d}.tfrecord"
-        query.write_results(str(path), table.slice(start, ROWS_PER_FILE), rows_per_record=ROWS_PER_RECORD)
+        query.write_results(str(path), table.slice(start, rows_per_file), rows_per_record)
     return str(folder / "part-*.tfrecord")

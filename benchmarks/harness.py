@@ -10,13 +10,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
-
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -24,6 +21,67 @@ ROOT = Path(__file__).resolve().parents[1]
 class Cost(NamedTuple):
     cpu_s: float
     wall_s: float
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What every benchmark is given."""
+
+    folder: Path
+    scale: float
+    repeats: int
+
+    def size(self, full: int) -> int:
+        return max(round(full * self.scale), 1)
+
+    def in_turns(self, *contestants: Callable[[], Cost]) -> list[Cost]:
+        """The median of each. They take turns, so that a busy moment of the machine hits them alike."""
+        turns = [[contestant() for contestant in contestants] for _ in range(self.repeats)]
+        return [median(own) for own in zip(*turns, strict=True)]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A line of the table. The target is `times_less` than the peer's figure, or `at_most` a multiple of it."""
+
+    work: str
+    peer: str
+    unit: str
+    ours: float
+    theirs: float | None
+    times_less: float | None = None
+    at_most: float | None = None
+
+    def cells(self) -> list[str]:
+        ours = f"{_figure(self.ours)} {self.unit}"
+        if self.theirs is None:
+            return [self.work, self.peer, ours, "not run", "", "", ""]
+        if self.times_less:
+            ratio, target = f"{_figure(self.theirs / self.ours)}x less", f"{self.times_less:g}x less"
+            is_met = self.theirs >= self.ours * self.times_less
+        else:
+            ratio = f"{self.ours / self.theirs:.2f}x"
+            target = f"at most {self.at_most:g}x" if self.at_most else ""
+            is_met = self.ours <= self.theirs * (self.at_most or 0)
+        verdict = target and ("met" if is_met else "missed")
+        return [self.work, self.peer, ours, _figure(self.theirs), ratio, target, verdict]
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def require(is_so: bool, otherwise: str) -> None:
+    """A figure means nothing unless both sides did the same work."""
+    if not is_so:
+        sys.exit(otherwise)
+
+
+def measure_call(function: Callable[[], object]) -> Cost:
+    """CPU is that of all threads of this process."""
+    cpu, wall = time.process_time(), time.perf_counter()
+    function()
+    return Cost(time.process_time() - cpu, time.perf_counter() - wall)
 
 
 def measure(command: Sequence[str | Path]) -> Cost:
@@ -61,12 +119,20 @@ def median(costs: Iterable[Cost]) -> Cost:
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Prints Markdown, ready for the docs. Every column but the first holds figures."""
-    table = Table(header[0], *(Column(name, justify="right") for name in header[1:]), box=box.MARKDOWN)
-    for row in rows:
-        table.add_row(*row)
-    print(f"\n{title}")
-    Console(width=110).print(table)
+    """Prints Markdown, ready for the docs."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    print(f"\n{title}\n")
+    for line in lines:
+        print("| " + " | ".join(map(str.ljust, line, widths)) + " |")
+
+
+def print_comparisons(comparisons: Iterable[Comparison]) -> None:
+    header = ["Work", "Against", "Slicebeam", "Peer", "Ratio", "Target", ""]
+    print_table(
+        "In every line, both sides gave the same output.", header, [one.cells() for one in comparisons]
+    )
 
 
 def describe_machine() -> str:

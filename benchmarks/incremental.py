@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 from google.protobuf.any_pb2 import Any as Token
 
-from benchmarks.harness import Cost, measure, median, print_table
+from benchmarks.harness import Bench, Cost, measure, median, print_table
 from slicebeam import query
 from slicebeam._crc import crc32c
 from slicebeam.pipeline import export
@@ -82,7 +82,8 @@ def timed_export(job: Path, rows: int) -> Cost:
     return cost
 
 
-def run(folder: Path, rows: int, repeats: int) -> None:
+def run(bench: Bench) -> None:
+    folder, rows, repeats = bench.folder, bench.size(ROWS), bench.repeats
     old = new_job(folder / "old")
     build_history(old, rows)
     turns = []

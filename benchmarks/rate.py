@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import data
-from benchmarks.harness import ROOT, measure, print_table
+from benchmarks.harness import ROOT, Bench, measure, print_table
 from tests.support.emulator import running_emulator
 from tests.support.proxy import Proxy, running_proxy
 
@@ -44,7 +44,8 @@ def export(proxy: Proxy, source: str, rows: int, workers: int, folder: Path) -> 
     return sizes[1:].sum() / (times[-1] - times[0]), in_a_second.max()
 
 
-def run(folder: Path, rows: int, repeats: int) -> None:
+def run(bench: Bench) -> None:
+    folder, rows, repeats = bench.folder, bench.size(ROWS), bench.repeats
     if rows < 2 * ROWS_PER_SECOND:
         sys.exit(f"Measuring a rate takes at least {2 * ROWS_PER_SECOND:,} rows.")
     source = data.write_result_files(folder / "input", data.trips(rows))

@@ -3,13 +3,12 @@
 import shutil
 import statistics
 import sys
-from pathlib import Path
 
 import pyarrow.compute as pc
 
 from benchmarks import data
 from benchmarks.acknowledger import acknowledging
-from benchmarks.harness import ROOT, measure_with_memory, print_table
+from benchmarks.harness import ROOT, Bench, measure_with_memory, print_table
 from slicebeam import query
 
 ROWS = 2_000_000
@@ -21,7 +20,8 @@ rows: [{key: "trip#{id}", family: f}]
 """
 
 
-def run(folder: Path, rows: int, repeats: int) -> None:
+def run(bench: Bench) -> None:
+    folder, rows, repeats = bench.folder, bench.size(ROWS), bench.repeats
     trips, job, costs = data.trips(rows), folder / "job.yaml", []
     job.write_text(JOB)
     for part in range(10):

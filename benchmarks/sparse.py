@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.harness import print_table
+from benchmarks.harness import Bench, print_table
 from slicebeam.sparse import SparseTable
 
 ROWS = 1_000_000
@@ -100,7 +100,8 @@ def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def run(folder: Path, rows: int, repeats: int) -> None:
+def run(bench: Bench) -> None:
+    folder, rows, repeats = bench.folder, bench.size(ROWS), bench.repeats
     cases: list[tuple[str, Callable[[], Any], int]] = [
         ("SGD", partial(Ours, "sgd"), rows),
         ("TensorFlow", Peer, rows),

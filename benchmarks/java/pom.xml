@@ -1,0 +1,15 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- Only names the class path of BulkBatcher.java, which runs from its source. -->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>slicebeam</groupId>
+  <artifactId>bulk-batcher</artifactId>
+  <version>0</version>
+  <dependencies>
+    <dependency>
+      <groupId>com.google.cloud</groupId>
+      <artifactId>google-cloud-bigtable</artifactId>
+      <version>2.51.2</version>
+    </dependency>
+  </dependencies>
+</project>

@@ -1,0 +1,112 @@
+"""The sink alone, from the chunks on disk to acknowledged rows: against ready requests, and against Java."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+
+from benchmarks import data, tables
+from benchmarks.harness import ROOT, Bench, Comparison, Cost, measure_call, require
+from slicebeam._batch import BATCH_ROWS
+from slicebeam._columns import ValueType
+from slicebeam._convert import normalize_table
+from slicebeam.bigtable._build_layout import build_layout
+from slicebeam.bigtable._delivery import IN_FLIGHT
+from slicebeam.bigtable._requests import split_requests
+from slicebeam.bigtable._table import Settings
+from slicebeam.checkpoint._chunks import ChunkWriter
+from slicebeam.pipeline._load import Load, Part
+from slicebeam.pipeline._write import plan_lanes
+from slicebeam.transforms._sink import SinkFn
+
+JAVA = ROOT / "benchmarks" / "java"
+
+
+def run(bench: Bench) -> Iterator[Comparison]:
+    trips = data.trips(bench.size(1_000_000))
+    load, parts = write_chunks(bench.folder / "chunks", trips)
+    requests = [
+        request.serialize(tables.NAME, None)
+        for part in parts
+        for request in split_requests(load.mutations(part), Settings())
+    ]
+    contents: dict[str, tables.Content] = {}
+
+    def into_empty_table(name: str, write: Callable[[], Cost]) -> Callable[[], Cost]:
+        def contestant() -> Cost:
+            with tables.empty_table():
+                cost = write()
+                contents[name] = contents.get(name) or tables.content()
+            return cost
+
+        return contestant
+
+    writers = {
+        "Slicebeam": lambda: measure_call(lambda: sink(load, parts)),
+        "replay": lambda: measure_call(lambda: replay(requests)),
+    }
+    if command := java_command(bench.folder, trips):
+        writers["Java"] = lambda: Cost(*map(float, subprocess.check_output(command).split()))
+    ours, replayed, *java = bench.in_turns(*(into_empty_table(*writer) for writer in writers.items()))
+    require(len(set(contents.values())) == 1, f"The tables differ: {contents}.")
+    require(contents["replay"].cells == 5 * len(trips), f"The tables lack cells: {contents}.")
+
+    a_row = 1e6 / len(trips)
+    theirs = java[0].cpu_s * a_row if java else None
+    yield Comparison("Sink, each further row", "Java bulk batcher", "CPU µs", ours.cpu_s * a_row, theirs, 1)
+    work = f"Sink, {len(trips):,} rows"
+    yield Comparison(work, "Replay of ready requests", "wall s", ours.wall_s, replayed.wall_s, at_most=1.25)
+
+
+def write_chunks(path: Path, trips: pa.Table) -> tuple[Load, list[Part]]:
+    columns = normalize_table(trips, "trips")
+    types = {name: ValueType.of(column) for name, column in columns.items()}
+    with path.open("wb") as file:
+        writer = ChunkWriter(file, str(path))
+        for start in range(0, len(trips), BATCH_ROWS):
+            writer.append({name: column[start : start + BATCH_ROWS] for name, column in columns.items()})
+    layout = build_layout(types, key=tables.KEY, family=tables.FAMILY)
+    return Load(types, (layout,), tables.AS_OF_MS), [Part(0, chunk) for chunk in writer.chunks]
+
+
+def sink(load: Load, parts: Sequence[Part]) -> None:
+    """What one worker of the job's Sink stage does."""
+    worker = SinkFn()
+    worker.url, worker.settings = tables.URL, Settings()
+    for lane in plan_lanes(parts, None):
+        worker.write(map(load.mutations, lane.parts))
+    worker.teardown()
+
+
+def replay(requests: Sequence[bytes]) -> None:
+    """Sends as many at once as the sink does, and does not look at the answers."""
+    with tables.channel() as channel, ThreadPoolExecutor(IN_FLIGHT) as threads:
+        mutate_rows = channel.unary_stream("/google.bigtable.v2.Bigtable/MutateRows")
+        list(threads.map(lambda request: list(mutate_rows(request)), requests))
+
+
+def java_command(folder: Path, trips: pa.Table) -> list[str | Path] | None:
+    """Fetches Google's Java client, and writes the rows for it. None on a machine without Java and Maven."""
+    if not (shutil.which("mvn") and shutil.which("java")):
+        print("The Java peer is left out: it needs a JDK and Maven.", file=sys.stderr)
+        return None
+    jars, rows = folder / "classpath", folder / "trips.tsv"
+    fetch = [
+        "mvn",
+        "-q",
+        "-B",
+        "-f",
+        JAVA / "pom.xml",
+        "dependency:build-classpath",
+        f"-Dmdep.outputFile={jars}",
+    ]
+    if subprocess.run(fetch, stdout=sys.stderr).returncode:
+        print("The Java peer is left out: Maven could not fetch Google's client.", file=sys.stderr)
+        return None
+    pyarrow.csv.write_csv(trips, rows, pyarrow.csv.WriteOptions(False, delimiter="\t", quoting_style="none"))
+    return ["java", "-cp", jars.read_text(), JAVA / "BulkBatcher.java", rows, str(tables.AS_OF_MS)]
