@@ -1,26 +1,17 @@
 """A run's logical time: `--as-of`, the dates in a source, and the timestamp that its cells carry."""
 
 import re
-import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from slicebeam._text import quote
+from slicebeam._time import now_ms, to_ms, with_zone
 from slicebeam.bigtable._times import format_ms
 from slicebeam.errors import JobError
 from slicebeam.pipeline._state import RunRecord, State
 
 DATE_FIELD = re.compile(r"\{as_of(?::([^{}]*))?\}")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # A scheduler's clock may be a little ahead of ours.
 _SKEW_MS = 60_000
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
-
-
-def to_ms(moment: datetime) -> int:
-    return (moment - _EPOCH) // timedelta(milliseconds=1)
 
 
 def parse_as_of(given: str | datetime) -> datetime:
@@ -32,8 +23,8 @@ def parse_as_of(given: str | datetime) -> datetime:
             f"--as-of {quote(str(given))} is not a time.\n"
             "Use ISO 8601, such as 2024-05-01 or 2024-05-01T06:00:00+02:00."
         ) from None
-    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-    if moment < _EPOCH:
+    moment = with_zone(moment)
+    if to_ms(moment) < 0:
         raise JobError(
             f"--as-of {given} is before 1970, where Bigtable's timestamps start.\nUse a later time."
         )
@@ -58,20 +49,9 @@ def run_timestamp(as_of_ms: int | None, state: State) -> int:
     """Later than that of every earlier run, whatever the clock says."""
     latest = state.latest
     if as_of_ms is not None and latest and as_of_ms < _logical_ms(latest):
+        backfill = "" if state.is_sparse else ", or add --backfill to export it beneath the newer cells"
         raise JobError(
             f"--as-of {format_ms(as_of_ms)} is before that of the last run, {format_ms(_logical_ms(latest))}.\n"
-            "Add --backfill to export it beneath the newer cells, or use a later time."
+            f"Use a later time{backfill}."
         )
     return max([now_ms() if as_of_ms is None else as_of_ms, *(taken + 1 for taken in state.timestamps_ms)])
-
-
-def backfill_timestamp(as_of_ms: int, state: State) -> int:
-    """The first millisecond from `as_of_ms` that no run has, so that each run's versions stay its own."""
-    taken, timestamp_ms = state.timestamps_ms, as_of_ms
-    while timestamp_ms in taken:
-        timestamp_ms += 1
-    if state.latest is None or timestamp_ms > state.latest.timestamp_ms:
-        raise JobError(
-            f"--backfill: no committed run is later than --as-of {format_ms(as_of_ms)}.\nLeave --backfill out."
-        )
-    return timestamp_ms

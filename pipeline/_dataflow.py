@@ -16,6 +16,7 @@ from google.api_core import exceptions
 
 from slicebeam import _files
 from slicebeam._text import quote
+from slicebeam.bigtable._address import is_local
 from slicebeam.errors import Error, JobError
 from slicebeam.pipeline import _queries
 from slicebeam.pipeline._beam import BeamRunner, brief
@@ -106,7 +107,7 @@ def _check_job(job: Job, reads_sources: bool) -> None:
     unseen = "is on this machine, where Dataflow's workers cannot reach it"
     if not _files.is_remote(output := output_folder(job)):
         raise job._file.error(("output",), f"{output} {unseen}.\nUse a gs:// folder.")
-    if (table_url(job) or "").startswith("sqlite:"):
+    if is_local(table_url(job) or ""):
         raise job._file.error(("table",), f"a SQLite table {unseen}.\nUse a bigtable:// table.")
     for query in _queries.read_queries(job) if reads_sources else ():
         source = job._file.resolve(query.selector.collection_uri)

@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from slicebeam import _files
-from slicebeam.bigtable._address import SqliteAddress
-from slicebeam.bigtable._open import open_table, parse_table_url, prepare_table
+from slicebeam.bigtable._address import is_local
+from slicebeam.bigtable._open import open_table, prepare_table
 from slicebeam.bigtable._table import Family
 from slicebeam.pipeline import _progress, _survey
 from slicebeam.pipeline._graph import reading_stages
 from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._options import Options
 from slicebeam.pipeline._places import output_folder
-from slicebeam.pipeline._planner import Planned, plan_run
+from slicebeam.pipeline._planner import Planned, nothing_new_error, plan_run
 from slicebeam.pipeline._run import Plan, Run
 from slicebeam.pipeline._state import read_state
 from slicebeam.transforms._stage import Tasks
@@ -28,7 +28,7 @@ def dry_run(job: Job, options: Options, watcher: _progress.Watcher) -> Iterator[
     planned = plan_run(job, read_state(output_folder(job)), options)
     plan, run = planned.plan, planned.run
     if options.require_new and planned.has_nothing_new:
-        raise planned.nothing_new_error()
+        raise nothing_new_error(plan.folder.output, run.waiting)
     _check_writable(plan.folder.output)
     with tempfile.TemporaryDirectory(prefix="slicebeam-") as folder, _files.explained():
         plan = replace(plan, folder=replace(plan.folder, output=folder))
@@ -79,7 +79,7 @@ def _check_writable(output: str) -> None:
 
 def _families(plan: Plan) -> dict[str, Family]:
     # A local table's families keep cells of any age.
-    if plan.table is None or not plan.rows or isinstance(parse_table_url(plan.table), SqliteAddress):
+    if plan.table is None or not plan.rows or is_local(plan.table):
         return {}
     with open_table(plan.table, plan.settings) as table:
         return (table.families() or {}) if plan.create_table else prepare_table(table, plan.families, False)

@@ -7,7 +7,7 @@ from functools import partial
 from google.protobuf.any_pb2 import Any as Token
 
 from slicebeam import _files
-from slicebeam.errors import DataError, UnavailableError
+from slicebeam.errors import DataError, Error, UnavailableError
 from slicebeam.pipeline import _clock, _progress
 from slicebeam.pipeline._folder import RunFolder, keep_last_runs
 from slicebeam.pipeline._hold import Hold, holding
@@ -16,7 +16,7 @@ from slicebeam.pipeline._job_file import load_job
 from slicebeam.pipeline._manifest import Manifest, draft_manifest, read_manifest
 from slicebeam.pipeline._options import Options
 from slicebeam.pipeline._places import output_folder, table_url
-from slicebeam.pipeline._planner import Planned, plan_run
+from slicebeam.pipeline._planner import Planned, nothing_new_error, plan_run
 from slicebeam.pipeline._queries import NoInputError
 from slicebeam.pipeline._recovery import finish_pending, finish_revert
 from slicebeam.pipeline._runner import Runner
@@ -54,66 +54,73 @@ def run_export(
     output = output_folder(job)
     table_url(job)  # A wrong one is refused before the folder is made.
     runner.check(job, reads_sources=True)
-    if not runner.waits:
-        return _launch(job, options, runner)
     with (
         holding(output, "export", runner.is_local, runner.has_job) as hold,
         _progress.watched(output, watcher),
     ):
-        finish_revert(job, hold, runner)
-        try:
-            planned = plan_run(job, read_state(output), options, hold)
-        except (DataError, UnavailableError, NoInputError):
-            # A pending run needs nothing of today's input. It waits only while the job or the call is in doubt.
-            finish_pending(job, hold, runner, options.create_table)
-            raise
-        finished = finish_pending(job, hold, runner, options.create_table)
-        _note_touched_files(planned, hold)
-        run_id = finished if planned.has_nothing_new else _run(planned, runner)
-        manifest = read_manifest(RunFolder(output, run_id)) if run_id else _nothing_new(planned)
-        if job.keep_runs:
+        if runner.waits:
+            finish_revert(job, hold, runner)
+        planned = _plan(job, options, hold)
+        manifest = (_run_and_wait if runner.waits else _launch)(
+            job, hold, runner, planned, options.create_table
+        )
+        if job.keep_runs and manifest["status"] != "launched":
             # A run that was finished just now has not been seen by anyone yet.
-            hold.update(partial(keep_last_runs, count=max(job.keep_runs, len({finished, run_id} - {None}))))
-    if run_id is None and options.require_new:
-        raise planned.nothing_new_error()
+            unseen = {manifest["finished_run"], manifest["run_id"]} - {None}
+            hold.update(partial(keep_last_runs, count=max(job.keep_runs, len(unseen))))
+    if manifest["status"] == "nothing_new":
+        if options.require_new:
+            raise nothing_new_error(output, manifest["files_waiting"])
+        if runner.is_template:  # The service takes a launcher without a graph for one that has failed.
+            runner.launch(lambda start: start)
+    return manifest
+
+
+def _plan(job: Job, options: Options, hold: Hold) -> Planned | Error:
+    """An error of today's input is returned, since a pending run needs none of it and is finished first.
+
+    One of the job or the call is raised: while those are in doubt, the pending run waits.
+    """
+    try:
+        return plan_run(job, read_state(hold.output), options, hold)
+    except (DataError, UnavailableError, NoInputError) as error:
+        return error
+
+
+def _run_and_wait(
+    job: Job, hold: Hold, runner: Runner, planned: Planned | Error, create_table: bool
+) -> Manifest:
+    finished = finish_pending(job, hold, runner, create_table)
+    if isinstance(planned, Error):
+        raise planned
+    _note_touched_files(planned, hold)
+    run_id = finished if planned.has_nothing_new else _run(planned, runner)
+    manifest = read_manifest(RunFolder(hold.output, run_id)) if run_id else _nothing_new(planned)
     return manifest | {"finished_run": finished} | runner.job
 
 
-def _launch(job: Job, options: Options, runner: Runner) -> Manifest:
+def _launch(job: Job, hold: Hold, runner: Runner, planned: Planned | Error, create_table: bool) -> Manifest:
     from slicebeam.pipeline._launch import launch
 
-    output = output_folder(job)
-    with holding(output, "export", runner.is_local, runner.has_job) as hold:
-        state = read_state(output)
-        pending = state.pending and state.pending.run.run_id
-        try:
-            planned = plan_run(job, state, options, hold)
-        except (DataError, UnavailableError, NoInputError) as error:
-            if not (launch(job, hold, runner, error, options.create_table) and runner.is_template):
-                raise
-            # The service starts no job after a launcher that fails. The job ends in this error instead.
-            return {
-                "status": "launched",
-                "run_id": pending,
-                "finished_run": pending,
-                "warnings": [str(error)],
-            }
-        _note_touched_files(planned, hold)
-        if launch(job, hold, runner, planned, options.create_table):
-            manifest = draft_manifest(planned.plan, planned.run, "launched")
-            if planned.has_nothing_new:
-                manifest |= {
-                    "run_id": pending,
-                    "timestamp_ms": state.pending and state.pending.run.timestamp_ms,
-                }
-            return manifest | {"finished_run": pending} | runner.job
-        if job.keep_runs:
-            hold.update(partial(keep_last_runs, count=job.keep_runs))
-    if options.require_new:
-        raise planned.nothing_new_error()
-    if runner.is_template:  # The service takes a launcher without a graph for one that has failed.
-        runner.launch(lambda start: start)
-    return _nothing_new(planned)
+    pending = read_state(hold.output).pending
+    finishing = pending and pending.run.run_id
+    if isinstance(planned, Error):
+        if not (launch(job, hold, runner, planned, create_table) and runner.is_template):
+            raise planned
+        # The service starts no job after a launcher that fails. The job ends in this error instead.
+        return {
+            "status": "launched",
+            "run_id": finishing,
+            "finished_run": finishing,
+            "warnings": [str(planned)],
+        }
+    _note_touched_files(planned, hold)
+    if not launch(job, hold, runner, planned, create_table):
+        return _nothing_new(planned)
+    manifest = draft_manifest(planned.plan, planned.run, "launched")
+    if planned.has_nothing_new:
+        manifest |= {"run_id": finishing, "timestamp_ms": pending and pending.run.timestamp_ms}
+    return manifest | {"finished_run": finishing} | runner.job
 
 
 def _run(planned: Planned, runner: Runner) -> str:

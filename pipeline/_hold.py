@@ -1,11 +1,9 @@
 """One run at a time for an output: a lease in `state.json`, and a lock file that shows a dead holder at once."""
 
 import fcntl
-import hashlib
 import os
 import secrets
 import socket
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,10 +12,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from slicebeam import _files
+from slicebeam._time import now_ms
 from slicebeam.bigtable._times import format_ms
 from slicebeam.errors import Error, UnavailableError
-from slicebeam.pipeline._clock import now_ms
 from slicebeam.pipeline._folder import RunFolder
+from slicebeam.pipeline._lock_file import lock_path, try_lock
 from slicebeam.pipeline._state import Failure, Lease, State, read_state, repair_pointer, update_state
 
 # On a remote runner nothing may renew the lease between the launch and the first worker's start.
@@ -77,9 +76,9 @@ def describe(lease: Lease) -> str:
 
 def live_lease(output: str, state: State) -> Lease | None:
     """The lease of a run that may still be working. This writes nothing."""
-    if state.lease is None or not os.path.exists(_lock_path(output)):
+    if state.lease is None or not os.path.exists(lock_path(output)):
         return _unless_over(state.lease, lock_is_free=True)
-    with _lock(output, fcntl.LOCK_SH) as is_free:
+    with try_lock(output, fcntl.LOCK_SH) as is_free:
         return _unless_over(state.lease, is_free)
 
 
@@ -93,7 +92,7 @@ def holding(
     """
     hold = Hold(output, new_run_id(), LOCAL_LEASE_MS if is_local else REMOTE_LEASE_MS)
     read_state(output)  # A folder that is refused stays untouched.
-    with _lock(output, fcntl.LOCK_EX) as has_lock:
+    with try_lock(output, fcntl.LOCK_EX) as has_lock:
         state = update_state(output, lambda state: _taken(state, hold, command, has_lock, is_local))
         try:
             with _renewed(hold):
@@ -104,23 +103,22 @@ def holding(
             failure = str(error) if isinstance(error, Error) else "It was interrupted, or it crashed."
             if not has_job():
                 with suppress(Error):
-                    _release(hold, failure)
+                    _clean_up(hold, failure)
             raise
         if not has_job():
             with suppress(Error):  # The work is durable, and the next holder cleans up.
-                _release(hold, None)
+                _clean_up(hold, None)
 
 
 def let_go(hold: Hold, failure: str | None, change: Callable[[State], State] | None = None) -> None:
     """Releases the hold from within the graph. It may run twice, and leaves the files to the next holder."""
 
-    def released(state: State) -> State:
+    def if_held(state: State) -> State:
         if not state.is_held_by(hold.run_id):
             return state
-        state = (change(state) if change else state).but(lease=None)
-        return state if failure is None else _failed(state, hold.run_id, failure)
+        return _released(change(state) if change else state, hold, failure)
 
-    update_state(hold.output, released)
+    update_state(hold.output, if_held)
 
 
 def _unless_over(lease: Lease | None, lock_is_free: bool) -> Lease | None:
@@ -162,11 +160,19 @@ def _sweep(output: str, state: State) -> None:
         _files.remove_drafts(_files.join(output, "tokens"))
 
 
-def _release(hold: Hold, failure: str | None) -> None:
+def _released(state: State, hold: Hold, failure: str | None) -> State:
+    state = state.but(lease=None)
+    # After a failure, workers may still be leaving files.
+    return state if failure is None else _failed(state, hold.run_id, failure).littered(hold.run_id)
+
+
+def _clean_up(hold: Hold, failure: str | None) -> None:
+    """Releases the hold from the launcher, and removes the files that nothing needs."""
+
     def released(state: State) -> State:
-        state = state.but(lease=None, litter=tuple(one for one in state.litter if one not in swept))
-        # After a failure, workers may still be leaving files.
-        return state if failure is None else _failed(state, hold.run_id, failure).littered(hold.run_id)
+        return _released(
+            state.but(litter=tuple(one for one in state.litter if one not in swept)), hold, failure
+        )
 
     swept: tuple[str, ...] = ()
     state = read_state(hold.output)
@@ -196,27 +202,3 @@ def _renewed(hold: Hold) -> Iterator[None]:
         yield
     finally:
         ended.set()
-
-
-def _lock_path(output: str) -> str:
-    if not _files.is_remote(output):
-        return _files.join(output, ".lock")
-    name = hashlib.sha256(output.encode()).hexdigest()[:16]
-    return os.path.join(tempfile.gettempdir(), f"slicebeam-{os.getuid()}-{name}.lock")
-
-
-@contextmanager
-def _lock(output: str, kind: int) -> Iterator[bool]:
-    """Whether we got the lock, which the system frees when its process dies."""
-    path = _lock_path(output)
-    with _files.explained():
-        _files.make_folder(os.path.dirname(path))
-        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-    try:
-        is_ours = False
-        with suppress(OSError):
-            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-            is_ours = True
-        yield is_ours
-    finally:
-        os.close(descriptor)

@@ -39,7 +39,7 @@ def draft_manifest(plan: Plan, run: Run, status: str = "pending") -> Manifest:
         "files_read": len(run.consumed),
         "files_changed": list(run.changed),
         "files_waiting": run.waiting,
-        "rows_read": sum(file.rows_read for file in run.shard_files),
+        "rows_read": run.rows_read,
         # With no table, a row is written once it is in the checkpoint.
         "rows_written": 0 if plan.table else run.rows,
         "rows_rejected": sum(one.rows for one in rejects),

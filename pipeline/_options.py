@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
+from slicebeam._time import to_ms
 from slicebeam.errors import JobError
 from slicebeam.pipeline import _clock
 
@@ -43,4 +44,4 @@ class Options:
 
     @property
     def as_of_ms(self) -> int | None:
-        return None if self.as_of is None else _clock.to_ms(self.as_of)
+        return None if self.as_of is None else to_ms(self.as_of)

@@ -36,7 +36,7 @@ def preview(plan: Plan, run: Run) -> dict[str, Any]:
         "status": "checked",
         "table": plan.table,
         "timestamp_ms": run.timestamp_ms,
-        "rows_read": sum(file.rows + file.rejects.rows for file in run.shard_files),
+        "rows_read": run.rows_read,
         "rows_rejected": sum(one.rows for one in rejects),
         "records_rejected": sum(one.records for one in rejects),
         "first_rejected": first and f"{first.place}: {first.reason}",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from slicebeam.bigtable._address import may_create
 from slicebeam.bigtable._open import open_table, prepare_table
 from slicebeam.errors import DataError, JobError
 from slicebeam.pipeline import _progress
@@ -11,10 +12,9 @@ from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._hold import Hold
 from slicebeam.pipeline._index import read_index
 from slicebeam.pipeline._job import Job
-from slicebeam.pipeline._places import table_settings
+from slicebeam.pipeline._places import resolved_table, table_settings
 from slicebeam.pipeline._run import Run, Target
 from slicebeam.pipeline._runner import Runner
-from slicebeam.pipeline._signature import resolved_table
 from slicebeam.pipeline._state import RunRecord, read_state
 
 
@@ -31,7 +31,7 @@ def stored_run(job: Job, hold: Hold, run_id: str) -> tuple[Target, Run]:
 def pending_run(job: Job, hold: Hold, run_id: str, create_table: bool) -> tuple[Target, Run]:
     """A stored run whose table is ready for it."""
     target, run = stored_run(job, hold, run_id)
-    if target.table and (create_table or target.table.startswith("sqlite:")):
+    if target.table and may_create(target.table, create_table):
         with open_table(target.table, target.settings) as table:
             prepare_table(table, [name for layout in target.layouts for name in layout.families], create=True)
     return target, run

@@ -1,6 +1,6 @@
 """The descriptors of a run: what was planned, and how far it has come. They name data and hold none."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -173,8 +173,20 @@ class Run:
 
     @property
     def rows(self) -> int:
-        """In the checkpoint."""
-        return sum(file.rows for file in self.shard_files) - (self.sparse["evicted"] if self.sparse else 0)
+        """In the checkpoint. A query whose tensors differ in length counts as its longest."""
+        if self.sparse:
+            return sum(file.rows for file in self.shard_files) - self.sparse["evicted"]
+        lengths: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        for file in self.shard_files:
+            for chunk in file.chunks:
+                lengths[file.query].update({name: piece.rows for name, piece in chunk.pieces.items()})
+        return sum(max(own.values(), default=0) for own in lengths.values())
+
+    @property
+    def rows_read(self) -> int:
+        if self.sparse:  # Its checkpoint holds the table's changes, and not the input.
+            return sum(file.rows_read for file in self.shard_files)
+        return self.rows + sum(file.rejects.rows for file in self.shard_files)
 
     @property
     def stored_bytes(self) -> int:

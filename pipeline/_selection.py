@@ -14,7 +14,11 @@ from slicebeam._text import plural, quote
 from slicebeam.errors import UnavailableError
 from slicebeam.pipeline import _clock
 from slicebeam.pipeline._job import Job
-from slicebeam.pipeline._queries import Inputs, NoInputError, Query, find_inputs
+from slicebeam.pipeline._options import Options
+from slicebeam.pipeline._places import output_folder
+from slicebeam.pipeline._queries import Inputs, NoInputError, Query, find_inputs, read_queries
+from slicebeam.pipeline._state import State
+from slicebeam.pipeline._tokens import Saved, read_tokens
 from slicebeam.protos.plan_pb2 import ExampleSelector
 from slicebeam.query import _resume, fuse_example_selector
 from slicebeam.query._factories import FactoryItems, load_factory
@@ -35,7 +39,24 @@ class Selection:
     is_dated: bool = False
 
 
-def select(job: Job, query: Query, as_of: datetime | None, token: Token | None) -> Selection:
+def select_inputs(job: Job, state: State, options: Options) -> tuple[list[Query], list[Selection], Saved]:
+    """The queries, what a run would read of each, and what the earlier runs saved. This writes nothing."""
+    output, queries = output_folder(job), read_queries(job)
+    saved = read_tokens(output, state.tokens) if job.incremental and not options.full_refresh else Saved()
+    resumes = job.incremental and not options.full_refresh and not options.backfill
+    own = tuple(_files.join(output, name) for name in ("runs/", "tokens/", "state.json"))
+    selections = []
+    for index, query in enumerate(queries):
+        token = saved.tokens[index] if index < len(saved.tokens) else Token()
+        selections.append(_select(job, query, options.as_of, token if resumes else None))
+        if any(file.path.startswith(own) for file in selections[-1].inputs.files):
+            raise job._file.error(
+                query.location, f"the source includes the job's own output, {output}.\nKeep the two apart."
+            )
+    return queries, selections, saved
+
+
+def _select(job: Job, query: Query, as_of: datetime | None, token: Token | None) -> Selection:
     """`token` is None for a run that reads everything, and empty for the first that does not."""
     source = query.selector.collection_uri
     selector = _fused(query.selector, token) if token and token.type_url else deepcopy(query.selector)

@@ -1,27 +1,24 @@
 """The parts of a job that decide what it exports, and how they differ from those that were saved."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from google.protobuf import text_format
 
-from slicebeam import _files
 from slicebeam._text import printable, quote
 from slicebeam.pipeline._job import Job
-from slicebeam.pipeline._queries import Query, lacks_types
+from slicebeam.pipeline._places import portable_table as portable_table
 from slicebeam.pipeline._run import Rows
-from slicebeam.query._source import Declared, Source
+from slicebeam.pipeline._sources import OpenQuery
+from slicebeam.query._source import Declared
 
 Signature = dict[str, Any]
 
 _SHOWN_DIFFERENCES = 6
 
 
-def sign(
-    job: Job, table: str | None, queries: Sequence[Query], sources: Sequence[Source], rows: Sequence[Rows]
-) -> Signature:
+def sign(job: Job, table: str | None, queries: Sequence[OpenQuery], rows: Sequence[Rows]) -> Signature:
     """Left out: where the files lie, the order of outputs and entries, and what only decides whether a run fails.
 
     A query with no records yet has no outputs here, and its keys no cells.
@@ -36,14 +33,11 @@ def sign(
         time = f", at {layout.time.output} in {layout.time.unit}" if layout.time else ""
         own |= {str(cell): f"{cell.output} as {layout.encoding}{time}" for cell in layout.cells}
         own |= {"delete": "true"} if layout.deletes else {}
-    known = [
-        () if lacks_types(query, source) else source.outputs
-        for query, source in zip(queries, sources, strict=True)
-    ]
+    known = [() if one.lacks_types else one.source.outputs for one in queries]
     return {
         "table": table,
         "criteria": [
-            text_format.MessageToString(query.selector.criteria, as_one_line=True) for query in queries
+            text_format.MessageToString(one.query.selector.criteria, as_one_line=True) for one in queries
         ],
         "outputs": [{out.name: [out.column, out.type.name, out.type.width] for out in own} for own in known],
         "rows": cells,
@@ -58,7 +52,12 @@ def saved_outputs(saved: Signature | None, query: int) -> list[Declared]:
     return [Declared(name, *rest) for name, rest in outputs.items()]
 
 
-def differences(saved: Signature, current: Signature) -> str:
+def check_unchanged(job: Job, saved: Signature | None, current: Signature, whose: str, remedy: str) -> None:
+    if saved and (differences := _differences(saved, current)):
+        raise job._file.error((), f"the job differs from that of the {whose}:{differences}\n{remedy}")
+
+
+def _differences(saved: Signature, current: Signature) -> str:
     """A line for each, or nothing."""
     lines = [
         f"\n  {label}: saved {_shown(old)}, current {_shown(new)}"
@@ -93,17 +92,3 @@ def _shown(value: Any) -> str:
     if isinstance(value, list):
         return " and ".join(map(_shown, value)) or "none"
     return "none" if value in (None, "") else printable(json.dumps(value, ensure_ascii=False))
-
-
-def portable_table(url: str | None, output: str) -> str | None:
-    """A SQLite path counted from the output folder, so that the two can move together."""
-    if url is None or not url.startswith("sqlite:") or _files.is_remote(output):
-        return url
-    path = url.removeprefix("sqlite:")
-    return "sqlite:" + os.path.relpath(path, output)
-
-
-def resolved_table(url: str | None, output: str) -> str | None:
-    if url is None or not url.startswith("sqlite:") or _files.is_remote(output):
-        return url
-    return "sqlite:" + _files.resolve(url.removeprefix("sqlite:"), output)

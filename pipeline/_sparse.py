@@ -1,6 +1,5 @@
 """A job's `sparse` key: the table that it keeps, what it takes as input, and what it gives in its place."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,14 +11,11 @@ from slicebeam import _columns
 from slicebeam._batch import Batch, rebatch
 from slicebeam._columns import ValueType
 from slicebeam._text import quote, suggest
-from slicebeam.bigtable._layout import Columns, Fault, RowLayout
+from slicebeam.bigtable._layout import Columns, Fault
 from slicebeam.errors import JobError
 from slicebeam.pipeline._job import SparseKeys
 from slicebeam.sparse import SparseTable
 from slicebeam.sparse._native import load_part
-
-# A run reads a base and fewer deltas than this, however many runs came before it.
-CHAIN_SAVES = 8
 
 
 @dataclass(frozen=True)
@@ -84,27 +80,6 @@ class Sparse:
                     remedy if ids[index] < 0 else "Correct the row.",
                 )
 
-    def check_layout(self, layout: RowLayout, others: Sequence[RowLayout]) -> None:
-        """`others` are of other queries. A step cannot be reverted, so it must never make a row that is refused."""
-        largest = np.array([np.iinfo(_columns.NUMPY_TYPES[self.id_type.name]).max], np.uint64)
-        columns = next(self.batches(largest, np.zeros((1, self.width or 1), np.float32), largest)).columns
-        for fault in layout.faults(columns, layout.keys(columns)):
-            raise JobError(f"for id {largest[0]}, {fault.reason}.\n{fault.remedy}")
-        cells = set(map(str, layout.cells))
-        for other in others:
-            if _key_form(other) == _key_form(layout) and (
-                other.deletes or cells & set(map(str, other.cells))
-            ):
-                raise JobError(
-                    f"the entry with the key {quote(other.key.text)} would {'delete' if other.deletes else 'write'} "
-                    "cells of the sparse table, which would then differ from the stored one.\n"
-                    + (
-                        "Give it another key prefix."
-                        if other.deletes
-                        else "Give it another family or qualifier."
-                    )
-                )
-
     def batches(
         self, ids: NDArray[np.uint64], parameters: NDArray[np.float32], evicted: NDArray[np.uint64]
     ) -> Iterator[Batch]:
@@ -128,10 +103,6 @@ class SparseStep:
     chain: str | None
     exports_all: bool
     has_input: bool
-
-
-def _key_form(layout: RowLayout) -> tuple[str, int | None]:
-    return re.sub(r"\{[^{}]*\}", "{}", layout.key.text), layout.key.salt
 
 
 def find_sparse(keys: SparseKeys, queries: Sequence[Mapping[str, ValueType]]) -> Sparse:

@@ -91,6 +91,12 @@ class State(_Record):
         return next((run for run in reversed(self.runs) if not run.backfill), None)
 
     @property
+    def is_sparse(self) -> bool:
+        """Whether the output keeps a sparse table, which allows no revert, backfill or full refresh."""
+        latest = self.with_pending_committed().latest
+        return latest is not None and latest.sparse_chain is not None
+
+    @property
     def timestamps_ms(self) -> set[int]:
         """All that cells in the table may have."""
         return {*self.abandoned_ms, *(run.timestamp_ms for run in self.runs)}

@@ -12,7 +12,7 @@ from slicebeam import _files
 from slicebeam._crc import crc32c
 from slicebeam.errors import DataError, JobError
 from slicebeam.pipeline._folder import RunFolder
-from slicebeam.pipeline._state import TokenFile
+from slicebeam.pipeline._state import REMEDY, TokenFile, read_state
 from slicebeam.protos.tokens_pb2 import RunTokens
 from slicebeam.query._resume import TOKEN_TYPE
 
@@ -60,9 +60,10 @@ def _read(output: str, file: TokenFile) -> RunTokens:
     path = RunFolder(output, file.name).tokens
     stored = _files.read_if_present(path)
     if stored is None or crc32c(stored) != file.crc32c:
+        refresh = "Restore it from a backup, or read everything again with --full-refresh."
         raise DataError(
             f"{path}: the file is {'missing' if stored is None else 'damaged'}, so what was exported is not known.\n"
-            "Restore it from a backup, or read everything again with --full-refresh."
+            + (REMEDY if read_state(output).is_sparse else refresh)
         )
     run = RunTokens.FromString(stored)
     if run.format_version > FORMAT_VERSION:

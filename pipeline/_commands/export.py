@@ -2,13 +2,17 @@
 
 import time
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from slicebeam._text import listed, plural
+from slicebeam.bigtable._address import with_path
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._job_file import load_job
-from slicebeam.pipeline._manifest import Manifest
 from slicebeam.pipeline._runner import Runner
 from slicebeam.pipeline._terminal import facts, progress, short_path
+
+if TYPE_CHECKING:
+    from slicebeam.pipeline._manifest import Manifest
 
 _SHOWN_TENSORS = 6
 
@@ -38,7 +42,7 @@ def run(arguments: Namespace) -> Report:
     return Report(manifest, facts(headline, _summary(manifest) | _inputs(manifest)))
 
 
-def _inputs(manifest: Manifest) -> dict[str, str | None]:
+def _inputs(manifest: "Manifest") -> dict[str, str | None]:
     changed, waiting = [short_path(path) for path in manifest["files_changed"]], manifest["files_waiting"]
     return {
         "finished": manifest["finished_run"] and f"run {manifest['finished_run']}, which was pending",
@@ -47,7 +51,7 @@ def _inputs(manifest: Manifest) -> dict[str, str | None]:
     }
 
 
-def _summary(manifest: Manifest) -> dict[str, str | None]:
+def _summary(manifest: "Manifest") -> dict[str, str | None]:
     from slicebeam.bigtable._times import format_ms
 
     def counted(**nouns: str) -> str:
@@ -68,7 +72,5 @@ def _summary(manifest: Manifest) -> dict[str, str | None]:
         and "{changed:,} changed, {evicted:,} evicted; a {mode} save".format(**manifest["sparse"]),
         "tensors": "\n".join(tensors) or "none",
         "checkpoint": short_path(manifest["checkpoint"]),
-        "table": "sqlite:" + short_path(table.removeprefix("sqlite:"))
-        if (table or "").startswith("sqlite:")
-        else table,
+        "table": table and with_path(table, short_path),
     }

@@ -12,7 +12,7 @@ from slicebeam.pipeline._job import Job
 from slicebeam.pipeline._job_file import load_job
 from slicebeam.pipeline._options import Options
 from slicebeam.pipeline._places import output_folder
-from slicebeam.pipeline._planner import select_inputs
+from slicebeam.pipeline._selection import select_inputs
 from slicebeam.pipeline._state import RunRecord, State, read_state
 from slicebeam.pipeline._terminal import facts, grid, short_path, stacked
 

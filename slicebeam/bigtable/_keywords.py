@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from slicebeam._text import quote, suggest
-from slicebeam.bigtable._address import SqliteAddress
+from slicebeam.bigtable._address import may_create, with_path
 from slicebeam.bigtable._open import parse_table_url, prepare_table
 from slicebeam.bigtable._table import Settings, Table
 from slicebeam.errors import JobError
@@ -20,8 +20,8 @@ _KINDS: list[tuple[tuple[Any, ...], tuple[type, ...], str]] = [
 
 def absolute_url(url: str) -> str:
     """Checks the URL, and makes it name the same table from any working folder."""
-    address = parse_table_url(url)
-    return f"sqlite:{os.path.abspath(address.path)}" if isinstance(address, SqliteAddress) else url
+    parse_table_url(url)
+    return with_path(url, os.path.abspath)
 
 
 def parse_settings(keywords: Mapping[str, Any], others: Iterable[str] = ()) -> Settings:
@@ -37,8 +37,8 @@ def parse_settings(keywords: Mapping[str, Any], others: Iterable[str] = ()) -> S
 
 
 def prepare(table: Table, families: Iterable[str], create_table: bool) -> None:
-    """As in a job, a SQLite table is created without being asked for."""
+    """`prepare_table`, whose remedy then names the keyword and not the flag."""
     try:
-        prepare_table(table, families, create_table or table.url.startswith("sqlite:"))
+        prepare_table(table, families, may_create(table.url, create_table))
     except JobError as error:
         raise JobError(str(error).replace("--create-table", "create_table=True")) from error

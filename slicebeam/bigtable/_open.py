@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from slicebeam import _files
 from slicebeam._text import printable, quote
-from slicebeam.bigtable._address import CloudAddress, SqliteAddress
+from slicebeam.bigtable._address import CloudAddress, SqliteAddress, is_local, local_path
 from slicebeam.bigtable._table import (
     Family,
     SchemaDeniedError,
@@ -29,8 +29,8 @@ _IDS = (
 
 
 def parse_table_url(url: str) -> CloudAddress | SqliteAddress:
-    if url.startswith("sqlite:"):
-        path = url.removeprefix("sqlite:")
+    if is_local(url):
+        path = local_path(url)
         if not path or path == ":memory:" or "\0" in path or _files.is_remote(path):
             raise JobError(
                 f"{printable(url)}: a SQLite table must be a local file.\n"

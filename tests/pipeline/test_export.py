@@ -184,3 +184,12 @@ def test_help_imports_neither_beam_nor_arrow():
     assert b"argparse" in done.stderr
     assert b"apache_beam" not in done.stderr
     assert b"pyarrow" not in done.stderr
+
+
+def test_vectors_of_unequal_length_count_as_the_longest_tensor_however_they_are_batched(project):
+    many, one = np.arange(10_000), np.arange(1)
+    (project.folder / "data").mkdir()
+    for name, x, y in (("a", many, one), ("b", one, many)):
+        (project.folder / "data" / name).write_bytes(result(x=("int64", x), y=("int64", y)))
+    manifest = project.set(rows=None).export()
+    assert (manifest["rows_read"], manifest["rows_written"]) == (10_001, 10_001)

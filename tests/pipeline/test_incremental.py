@@ -11,10 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from slicebeam import UnavailableError
-from slicebeam.bigtable._sqlite import SqliteTable
 from slicebeam.pipeline import _append, _clock
-from slicebeam.query import _resume
+from slicebeam.query import _csv, _resume
 from tests.support.emulator import ROOT
 from tests.support.jobs import Project
 
@@ -335,15 +333,12 @@ def test_a_later_run_wins_over_cells_that_a_revert_left(project):
     assert values(project) == {1: 1}
 
 
-def test_a_pending_run_gets_its_table_again_and_one_without_its_files_names_the_way_out(project, monkeypatch):
-    def fail(*_):
-        raise UnavailableError("Down.")
-
+def test_a_pending_run_gets_its_table_again_and_one_without_its_files_names_the_way_out(
+    project, leave_pending
+):
     for number in (1, 2):
         project.write(f"data/{number}", id=[number], x=[number])
-        with monkeypatch.context() as patch:
-            patch.setattr(SqliteTable, "apply", fail)
-            project.refused(4)
+        leave_pending(project)
         if number == 1:
             (project.output / "table.sqlite").unlink()
             assert project.export()["rows_written"] == 1
@@ -353,3 +348,29 @@ def test_a_pending_run_gets_its_table_again_and_one_without_its_files_names_the_
     assert project.run("revert", "--keep-cells").status == 0
     project.export()
     assert values(project) == {1: 1, 2: 2}
+
+
+def test_a_repeated_backfill_is_sent_again_while_another_run_is_pending(project, leave_pending):
+    project.write("data/10", id=[1], x=[10])
+    project.write("old/3", id=[2], x=[3])
+    backfill = ("--backfill", "--set", "queries.0.source=old", *day(3))
+    project.export(*day(10))
+    first = project.export(*backfill)["run_id"]
+    project.write("data/11", id=[1], x=[11])
+    leave_pending(project, *day(11))
+    (project.output / "table.sqlite").unlink()
+    assert (project.export(*backfill)["run_id"], values(project)) == (first, {1: 11, 2: 3})
+
+
+def test_planning_scans_each_csv_file_once(project, monkeypatch):
+    project.set(queries=[{"source": "a*.csv"}, {"source": "b*.csv"}], rows=[ROWS | {"key": "k#{id}#{_row}"}])
+    scanned, open_format = [], _csv.open_format
+    monkeypatch.setattr(
+        _csv, "open_format", lambda request: (scanned.append(request.files[0].name), open_format(request))[1]
+    )
+    for night in (1, 2):
+        (project.folder / f"a{night}.csv").write_text(f"id,x\n{night},5\n")
+        (project.folder / f"b{night}.csv").write_text("y,z\n1,2\n")
+        project.export()
+    assert scanned == ["a1.csv", "b1.csv", "a2.csv", "b2.csv"]
+    assert project.cells() == {(b"k#1#0", "f:x"): b"5", (b"k#2#0", "f:x"): b"5"}

@@ -1,5 +1,6 @@
 """The `sparse` job key, against a SparseTable that is driven directly."""
 
+import re
 import signal
 
 import numpy as np
@@ -102,7 +103,7 @@ def test_equal_ids_are_summed_or_the_last_assigned_whatever_the_shards_and_repla
         ids, gradients = rng.integers(0, 9, 60).astype(np.uint64), rng.normal(size=(60, 3)).astype(np.float32)
         write(project, night, ids, gradients)
         apply(direct, ids, gradients, optimizer)
-        assert project.run("check", "--set", f"sparse.shards={shards}").status == 0
+        assert project.run("check", "--json", "--set", f"sparse.shards={shards}").json["rows_read"] == 60
         project.export("--set", f"sparse.shards={shards}", "--direct_runner_bundle_repeat=1")
         assert project.cells() == as_cells(direct)
 
@@ -154,6 +155,18 @@ def test_whatever_could_apply_a_row_twice_is_refused(tmp_path):
     assert project.versions() == cells
 
 
+def test_no_remedy_is_one_that_a_sparse_job_refuses(tmp_path, leave_pending):
+    project = sparse_job(tmp_path)
+    write(project, "a", [1], [[1, 2, 3]])
+    leave_pending(project)
+    edited = project.refused(2, "--set", "sparse.optimizer=adam")
+    assert "pending run" in edited
+    project.export()
+    too_early = project.refused(2, "--as-of", "2020-01-01")
+    next(project.output.glob("tokens/*")).unlink()
+    assert not re.findall("revert|--backfill|--full-refresh", edited + too_early + project.refused(3))
+
+
 def test_a_bad_gradient_or_id_names_its_place_and_changes_nothing(tmp_path):
     project = sparse_job(tmp_path)
     path = write(project, "a", [1, 2, 2**64 - 3], [[1, 2, 3], [1, np.nan, 3], [0, 0, 0]])
@@ -198,6 +211,8 @@ def test_gradients_wait_while_another_query_has_no_types(tmp_path):
     [
         ({"key": "k#{u}", "delete": True}, "would delete cells of the sparse table"),
         ({"key": "k#{u}", "family": "f", "cells": {"emb": "u"}}, "would write cells of the sparse table"),
+        ({"key": "k#1{u:x}", "delete": True}, "would delete cells of the sparse table"),
+        ({"key": "k#{id}0", "family": "f"}, "would write cells of the sparse table"),
         ({"key": "long#{id:04096d}", "family": "f"}, "the row key has 4,101 bytes"),
     ],
 )

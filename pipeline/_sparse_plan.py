@@ -1,0 +1,88 @@
+"""Plans a sparse table's step. It cannot be reverted, so whatever could spoil it is refused beforehand."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from slicebeam._columns import NUMPY_TYPES, ValueType
+from slicebeam._text import quote
+from slicebeam.bigtable._key_overlap import could_collide
+from slicebeam.bigtable._layout import RowLayout
+from slicebeam.errors import DataError, JobError, UnavailableError
+from slicebeam.pipeline._folder import RunFolder
+from slicebeam.pipeline._job import Job
+from slicebeam.pipeline._options import Options
+from slicebeam.pipeline._run import Rows, shared_cells
+from slicebeam.pipeline._selection import Selection
+from slicebeam.pipeline._sources import OpenQuery
+from slicebeam.pipeline._sparse import Sparse, SparseStep
+from slicebeam.pipeline._state import State
+
+# A run reads a base and fewer deltas than this, however many runs came before it.
+_CHAIN_SAVES = 8
+
+
+def check_flags(job: Job, options: Options) -> None:
+    if options.save and not job.sparse:
+        raise job._file.error((), "--save is for a sparse table, and this job has none.\nLeave it out.")
+    if job.sparse and (options.backfill or options.full_refresh):
+        raise job._file.error(
+            ("sparse",),
+            f"{'--backfill' if options.backfill else '--full-refresh'} could apply a row to the table twice.\n"
+            "To send every row again, use --save base. To start over, use a new output folder.",
+        )
+
+
+def check_rows(job: Job, sparse: Sparse, rows: Sequence[Rows], types: Mapping[str, ValueType]) -> None:
+    for index, entry in enumerate(rows):
+        if entry.query == sparse.query:
+            with job._file.blaming("rows", index):
+                _check_largest_id(sparse, entry.layout)
+                for other in (*rows[:index], *rows[index + 1 :]):
+                    _check_apart(entry, other, types)
+
+
+def _check_largest_id(sparse: Sparse, layout: RowLayout) -> None:
+    largest = np.array([np.iinfo(NUMPY_TYPES[sparse.id_type.name]).max], np.uint64)
+    columns = next(sparse.batches(largest, np.zeros((1, sparse.width or 1), np.float32), largest)).columns
+    for fault in layout.faults(columns, layout.keys(columns)):
+        raise JobError(f"for id {largest[0]}, {fault.reason}.\n{fault.remedy}")
+
+
+def _check_apart(own: Rows, other: Rows, types: Mapping[str, ValueType]) -> None:
+    """The check for duplicates sees only one run, and the table holds the rows of all."""
+    key, deletes = other.layout.key, other.layout.deletes
+    if (deletes or shared_cells(own, other)) and could_collide(own.layout.key, key, types):
+        raise JobError(
+            f"the entry with the key {quote(key.text)} can make the same row keys. It would "
+            f"{'delete' if deletes else 'write'} cells of the sparse table, which would then differ from the "
+            f"stored one.\nGive it another key prefix{'' if deletes else ', family or qualifier'}."
+        )
+
+
+def check_no_row_is_lost(job: Job, queries: Sequence[OpenQuery]) -> None:
+    """Until every query has types there is no step and no row, so a run would use up its files for nothing."""
+    lacking = [one.query for one in queries if one.lacks_types]
+    if lacking and any(one.inputs.files and not one.lacks_types for one in queries):
+        message = (
+            "this query has no record yet, and a sparse job needs the types of every query.\n"
+            'Declare them under "outputs", or run again when its input has arrived.'
+        )
+        raise UnavailableError(str(job._file.error(lacking[0].location, message)))
+
+
+def plan_step(
+    sparse: Sparse, output: str, state: State, options: Options, selections: Sequence[Selection]
+) -> SparseStep:
+    selection = selections[sparse.query]
+    if selection.changed:
+        raise DataError(
+            f"{selection.changed[0].path}: the file has changed since it was applied to the sparse table.\n"
+            "Put it back as it was or move it out of the source, and deliver new rows in a new file."
+        )
+    latest, exports_all = state.latest, options.save == "base"
+    chain = latest.sparse_chain if latest else None
+    parent = RunFolder(output, latest.run_id).sparse if latest and chain else None
+    if exports_all or sum(run.sparse_chain == chain for run in state.runs) >= _CHAIN_SAVES:
+        chain = None
+    return SparseStep(sparse, parent, chain, exports_all, bool(selection.inputs.files))
