@@ -1,7 +1,8 @@
 """The export job: `load_job` reads a job file, and `export` runs it."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from slicebeam._lazy import lazy_names
 
 if TYPE_CHECKING:
     from slicebeam.pipeline._export import export
@@ -9,11 +10,4 @@ if TYPE_CHECKING:
 
 __all__ = ["export", "load_job"]
 
-_HOMES = {"export": "_export", "load_job": "_job_file"}
-
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `slicebeam --help` does not wait for Beam.
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__, __dir__ = lazy_names(__name__, {"export": "_export", "load_job": "_job_file"})

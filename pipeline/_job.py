@@ -4,53 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PrivateAttr,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, PrivateAttr
 from pydantic_core import PydanticCustomError
 
 from slicebeam import _files
+from slicebeam._job_keys import FormatName, Keys, Outputs
+from slicebeam._mistakes import Location
 from slicebeam._text import printable
 from slicebeam.errors import JobError
-from slicebeam.pipeline._yaml import Location
 from slicebeam.query._csv_options import Count, Text
 from slicebeam.query._csv_options import Options as CsvOptions
 
-TypeName = Literal["int32", "int64", "uint64", "bool", "float", "double", "string", "bytes"]
 Amount = Annotated[float, Field(gt=0, lt=2**31)]
-
-
-class Keys(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_is_absent(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        return {
-            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
-        }
-
-
-class OutputKeys(Keys):
-    column: Text | None = None
-    """The source's column or vector. Default: the output's name."""
-    type: TypeName | None = None
-    """Default: the stored type."""
-    width: Count | None = None
-    """This many values a row. Default: the stored width."""
-    required: bool = False
-    """A null in this output rejects the row."""
-
-
-def _long_form(output: Any) -> Any:
-    return {"type": output} if output is None or isinstance(output, str) else output
 
 
 def _text_or_mapping(criteria: Any) -> Any:
@@ -69,15 +34,13 @@ class QueryKeys(Keys):
     """A path, a glob or a folder; or a collection that a factory handles."""
     criteria: Annotated[str | dict[str, Any], BeforeValidator(_text_or_mapping)] | None = None
     """The selector's criteria, for a factory."""
-    format: Literal["results", "parquet", "csv", "tfexample", "checkpoint", "fcv1", "paddle"] | None = None
+    format: FormatName | None = None
     """Default: told from the content."""
     ready: Annotated[str, Field(pattern=r"^[^/\x00]+$")] | None = None
     """The name of a marker file, such as _SUCCESS. A folder without it waits."""
     name: Text | None = None
     """A name for `rows[].query`."""
-    outputs: (
-        Annotated[dict[Text, Annotated[OutputKeys, BeforeValidator(_long_form)]], Field(min_length=1)] | None
-    ) = None
+    outputs: Outputs | None = None
     """Tensor name: its type, or the long form. Default: every column."""
     csv: CsvKeys | None = None
     """What settles an ambiguous CSV file."""
@@ -173,7 +136,7 @@ class Job(Keys):
     """The folder for checkpoints and state."""
     table: Text | None = None
     """bigtable://PROJECT/INSTANCE/TABLE or sqlite:PATH. Default: sqlite:OUTPUT/table.sqlite."""
-    rows: list[RowsKeys] = []
+    rows: list[RowsKeys] = Field(default=[])
     """How outputs become rows of the table. Leave out for a checkpoint alone."""
     incremental: bool = False
     """Read only what no committed run has read."""

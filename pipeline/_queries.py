@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from slicebeam import _files
+from slicebeam._mistakes import Location
 from slicebeam._text import listed, quote
 from slicebeam.errors import JobError
 from slicebeam.pipeline._job import Job
-from slicebeam.pipeline._yaml import Location
 from slicebeam.protos.plan_pb2 import ExampleSelector
 from slicebeam.query import _factories
 from slicebeam.query._items import FILES, Items
@@ -16,6 +16,7 @@ from slicebeam.query._listing import list_inputs
 from slicebeam.query._plan_file import NO_MINIMUM, RowMinimum, load_plan, planned_queries
 from slicebeam.query._selector import build_selector
 from slicebeam.query._source import Declared, InputFile
+from slicebeam.transforms._declared import declared
 
 
 class NoInputError(JobError):
@@ -63,10 +64,6 @@ def read_queries(job: Job) -> list[Query]:
     for index, keys in enumerate(job.queries or ()):
         if keys.name is not None and keys.name in (query.name for query in queries):
             raise job._file.error(("queries", index, "name"), "another query has this name.\nRename one.")
-        declared = keys.outputs and [
-            Declared(name, output.column or name, output.type, output.width, output.required)
-            for name, output in keys.outputs.items()
-        ]
         with job._file.blaming("queries", index, "criteria"):
             selector = build_selector(keys.source, keys.criteria)
         options = keys.csv.model_dump() if keys.csv else None
@@ -75,7 +72,7 @@ def read_queries(job: Job) -> list[Query]:
                 ("queries", index),
                 keys.name,
                 selector,
-                declared or None,
+                declared(keys.outputs) if keys.outputs else None,
                 format=keys.format,
                 options=options,
                 ready=keys.ready,

@@ -9,10 +9,9 @@ from typing import Any
 
 import yaml
 
+from slicebeam._mistakes import Location
 from slicebeam._text import printable, quote
 from slicebeam.errors import JobError
-
-Location = tuple[str | int, ...]
 
 # Far above any real job, and low enough that aliases cannot blow a small file up.
 _MAX_VALUES = 1_000_000

@@ -1,6 +1,8 @@
-"""Imports point one way, and the heavy ones are made only where they are needed."""
+"""Imports point one way, and the heavy ones are made only where they are needed. Public names are listed."""
 
 import ast
+import importlib
+import inspect
 import subprocess
 import sys
 
@@ -32,6 +34,31 @@ def test_no_layer_imports_one_above_it(layer):
     }
     assert paths
     assert found <= {("beam.py", "apache_beam.io.filesystems.FileSystems")}
+
+
+def public_modules():
+    """Beside the generated messages, whose names are those of their .proto files."""
+    own = (ROOT / "slicebeam").iterdir()
+    names = [path.stem for path in own if path.suffix == ".py" or (path / "__init__.py").exists()]
+    return [
+        "slicebeam",
+        *sorted(f"slicebeam.{name}" for name in names if name[0] != "_" and name != "protos"),
+    ]
+
+
+@pytest.mark.parametrize("name", public_modules())
+def test_a_public_module_lists_and_documents_exactly_its_public_names(name):
+    module = importlib.import_module(name)
+    is_package, offered = hasattr(module, "__path__"), set()
+    for one in (one for one in dir(module) if one[0] != "_"):
+        value = getattr(module, one)
+        home = getattr(value, "__module__", name)
+        # A package offers what it takes from its own modules. Anything else that is imported is only used.
+        if not inspect.ismodule(value) and (home == name or (is_package and home.startswith(f"{name}."))):
+            offered.add(one)
+    assert offered - {"TYPE_CHECKING"} == set(module.__all__)
+    assert module.__doc__
+    assert [one for one in module.__all__ if not getattr(module, one).__doc__] == []
 
 
 def test_a_slow_checksum_library_gets_a_warning():

@@ -1,7 +1,8 @@
 """Beam transforms over the library, for anyone's pipeline."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from slicebeam._lazy import lazy_names
 
 if TYPE_CHECKING:
     from slicebeam.transforms._checkpoint import AppendSlices, MergeAppendedSlices
@@ -19,7 +20,7 @@ __all__ = [
 ]
 
 # Imported on first use, since the job's graph loads this package and needs none of them.
-_MODULES = {
+_HOMES = {
     "AppendSlices": "_checkpoint",
     "MergeAppendedSlices": "_checkpoint",
     "ReadExampleQueries": "_read",
@@ -27,13 +28,4 @@ _MODULES = {
     "WriteResult": "_write_table",
     "WriteToBigtable": "_write_table",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -9,11 +9,12 @@ import pyarrow as pa
 from slicebeam import _files
 from slicebeam._batch import rebatch, refuse
 from slicebeam._files import StrPath
+from slicebeam._job_keys import FORMATS
 from slicebeam._text import quote, suggest
 from slicebeam.errors import JobError
 from slicebeam.query._csv_options import parse_options
 from slicebeam.query._listing import group_inputs, list_inputs
-from slicebeam.query._open import FORMATS, open_source
+from slicebeam.query._open import open_source
 from slicebeam.query._source import Shard, Source
 from slicebeam.transforms._declared import Spelled, parse_outputs
 

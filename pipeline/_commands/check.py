@@ -10,7 +10,8 @@ from slicebeam._text import byte_size, plural, printable
 from slicebeam.pipeline import _progress
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._job_file import load_job
-from slicebeam.pipeline._terminal import facts, grid, progress, shown_json, shown_key, stacked
+from slicebeam.pipeline._progress_display import progress
+from slicebeam.pipeline._terminal import facts, grid, shown_json, shown_key, stacked
 
 # From none of a stretch's keys to all of them.
 _SHADES = " .:+*##@@"

@@ -8,8 +8,9 @@ from slicebeam._text import listed, plural
 from slicebeam.bigtable._address import with_path
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._job_file import load_job
+from slicebeam.pipeline._progress_display import progress
 from slicebeam.pipeline._runner import Runner
-from slicebeam.pipeline._terminal import facts, progress, short_path
+from slicebeam.pipeline._terminal import at_most, facts, short_path
 
 if TYPE_CHECKING:
     from slicebeam.pipeline._manifest import Manifest
@@ -59,8 +60,6 @@ def _summary(manifest: "Manifest") -> dict[str, str | None]:
 
     rejected = counted(rows_rejected="row", records_rejected="record")
     tensors = [f"{name} {tensor['type']}{tensor['shape']}" for name, tensor in manifest["tensors"].items()]
-    if len(tensors) > _SHOWN_TENSORS:
-        tensors[_SHOWN_TENSORS - 1 :] = [f"and {len(tensors) - _SHOWN_TENSORS + 1:,} more"]
     table = manifest["table"]
     return {
         "run": manifest["run_id"],
@@ -70,7 +69,7 @@ def _summary(manifest: "Manifest") -> dict[str, str | None]:
         "rejected": f"{rejected}, in {short_path(manifest['rejected'])}" if rejected else None,
         "sparse": manifest["sparse"]
         and "{changed:,} changed, {evicted:,} evicted; a {mode} save".format(**manifest["sparse"]),
-        "tensors": "\n".join(tensors) or "none",
+        "tensors": "\n".join(at_most(tensors, _SHOWN_TENSORS)) or "none",
         "checkpoint": short_path(manifest["checkpoint"]),
         "table": table and with_path(table, short_path),
     }

@@ -14,14 +14,15 @@ from rich.text import Text
 
 from slicebeam import _files
 from slicebeam._columns import Output
+from slicebeam._job_keys import FORMATS
 from slicebeam._text import plural, printable, quote, suggest
 from slicebeam.bigtable._keys import KeyTemplate
 from slicebeam.errors import DataError, JobError
 from slicebeam.pipeline import _progress
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._draft import PLACE_FIELDS, Draft, draft_job, draft_warnings
-from slicebeam.pipeline._job_file import choices_at, csv_options
-from slicebeam.pipeline._terminal import progress
+from slicebeam.pipeline._job_file import csv_options
+from slicebeam.pipeline._progress_display import progress
 from slicebeam.query._detect import detect_format
 from slicebeam.query._listing import list_inputs
 
@@ -30,8 +31,8 @@ _PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off|y|n)$)[A-Za-z_/][\w./
 
 
 def run(arguments: Namespace) -> Report:
-    if arguments.format not in (None, *(formats := choices_at(("queries", 0, "format")))):
-        raise JobError(f"there is no format {quote(arguments.format)}.\n{suggest(arguments.format, formats)}")
+    if arguments.format not in (None, *FORMATS):
+        raise JobError(f"there is no format {quote(arguments.format)}.\n{suggest(arguments.format, FORMATS)}")
     key = None if arguments.key is None else KeyTemplate(arguments.key)
     # Absolute, so that the job runs wherever it is saved.
     source = _files.resolve(arguments.source, os.getcwd())

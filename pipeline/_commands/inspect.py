@@ -15,7 +15,7 @@ from slicebeam.errors import JobError
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._commands._inspect_native import native_save, table_lines
 from slicebeam.pipeline._stored_columns import read_all
-from slicebeam.pipeline._terminal import facts, grid, stacked
+from slicebeam.pipeline._terminal import at_most, facts, grid, stacked
 from slicebeam.pipeline._values import shown_value, to_json
 from slicebeam.query._detect import detect_format
 from slicebeam.query._format import Request, Unusable
@@ -48,7 +48,7 @@ def run(arguments: Namespace) -> Report:
     tables = [table_lines(name, table) for name, table in data.get("tables", {}).items()]
     notes = {
         "tables": "\n".join(tables) or None,
-        "chunks": "\n".join(_cut(chunks, _SHOWN_CHUNKS)) or None,
+        "chunks": "\n".join(at_most(chunks, _SHOWN_CHUNKS)) or None,
         "torn tail": f"{byte_size(torn)}, which the next append or merge drops"
         if (torn := data.get("torn_bytes"))
         else None,
@@ -60,7 +60,7 @@ def run(arguments: Namespace) -> Report:
             name,
             tensor["dtype"],
             str(tensor["shape"]),
-            " ".join(_cut(tensor["slices"], _SHOWN_SLICES)) + ("" if tensor["covered"] else " (gaps)"),
+            " ".join(at_most(tensor["slices"], _SHOWN_SLICES)) + ("" if tensor["covered"] else " (gaps)"),
             ", ".join(map(shown_value, tensor["first_values"])),
         ]
         for name, tensor in data["tensors"].items()
@@ -68,10 +68,6 @@ def run(arguments: Namespace) -> Report:
     headline = f"{kind} with {plural(len(lines), 'tensor')}."
     table = grid(["Tensor", "Type", "Shape", "Slices", "First values"], lines)
     return Report(to_json(data), stacked(facts(headline, notes), table))
-
-
-def _cut(items: list[str], most: int) -> list[str]:
-    return items if len(items) <= most else [*items[: most - 1], f"and {len(items) - most + 1:,} more"]
 
 
 def _describe(path: str) -> dict[str, Any]:

@@ -5,9 +5,10 @@ from argparse import Namespace
 from slicebeam._text import plural
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._job_file import load_job
+from slicebeam.pipeline._progress_display import progress
 from slicebeam.pipeline._revert import revert
 from slicebeam.pipeline._runner import Runner
-from slicebeam.pipeline._terminal import facts, progress
+from slicebeam.pipeline._terminal import facts
 
 
 def run(arguments: Namespace) -> Report:

@@ -11,7 +11,8 @@ from slicebeam._text import plural
 from slicebeam.bigtable._times import format_ms
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._job_file import load_job
-from slicebeam.pipeline._terminal import facts, grid, progress, shown_json, shown_key, stacked
+from slicebeam.pipeline._progress_display import progress
+from slicebeam.pipeline._terminal import facts, grid, shown_json, shown_key, stacked
 
 _HEADINGS = {
     "rows_missing": ("row", "missing"),

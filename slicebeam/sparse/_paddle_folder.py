@@ -30,10 +30,7 @@ def replacing(folder: str, is_replaced: Callable[[str], object]) -> Iterator[str
     folder = os.path.realpath(folder)
     parent, draft, aside = os.path.dirname(folder), _beside(folder, "new"), _beside(folder, "old")
     with _files.explained(folder), local.locked_folder(parent):
-        if current(folder) == aside:
-            os.rename(aside, folder)
-        _files.remove_tree(aside)
-        _files.remove_tree(draft)
+        _tidy(folder)
         try:
             os.mkdir(draft)
             yield draft
@@ -50,10 +47,15 @@ def replacing(folder: str, is_replaced: Callable[[str], object]) -> Iterator[str
             local.sync_folder(parent)
         finally:
             with suppress(OSError, Error):
-                if current(folder) == aside:
-                    os.rename(aside, folder)
-                _files.remove_tree(aside)
-                _files.remove_tree(draft)
+                _tidy(folder)
+
+
+def _tidy(folder: str) -> None:
+    """Puts back a folder that stands aside, and removes what else a replacement has left."""
+    if (found := current(folder)) != folder:
+        os.rename(found, folder)
+    _files.remove_tree(_beside(folder, "old"))
+    _files.remove_tree(_beside(folder, "new"))
 
 
 def _exchange(one: str, other: str) -> bool:

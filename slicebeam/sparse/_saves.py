@@ -9,7 +9,7 @@ import numpy as np
 
 from slicebeam import _files
 from slicebeam._text import quote
-from slicebeam.errors import DataError, Error, JobError
+from slicebeam.errors import Error, JobError
 from slicebeam.sparse import _chain, _native
 from slicebeam.sparse._store import PADDLE_CHANGED
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from slicebeam.sparse._table import SparseTable
 
 FORMATS = ("paddle", "native")
-_MAX_UNSEEN_DAYS = 2**31 - 1
 
 
 def save(table: SparseTable, folder: str, mode: str, shards: int, format: str) -> int:
@@ -37,13 +36,7 @@ def load(table: SparseTable, folder: str) -> None:
         return
     from slicebeam.sparse._paddle import read_paddle
 
-    rows = read_paddle(folder, table.name, table._store.shape)
-    if len(rows.ids) and rows.unseen_days.max() > _MAX_UNSEEN_DAYS:
-        raise DataError(
-            f"{folder}, id {rows.ids[rows.unseen_days.argmax()]}: it has more than {_MAX_UNSEEN_DAYS:,} unseen "
-            "days.\nCorrect or remove its line."
-        )
-    table._store.write(rows)
+    table._store.write(read_paddle(folder, table.name, table._store.shape))
 
 
 def _format_in(folder: str, name: str) -> str | None:

@@ -95,7 +95,7 @@ def test_a_value_that_would_change_is_refused(kind, values, message):
         ([pa.table([[1], [2]], ["x", "x"])], None, DataError, "stands twice"),
         ([], {"x": "flaot"}, JobError, 'Did you mean "float"'),
         ([], {"x": {"type": "float", "widht": 2}}, JobError, 'Did you mean "width"'),
-        ([], {"x": {"type": "float", "width": 0}}, JobError, "the width 0"),
+        ([], {"x": {"type": "float", "width": 0}}, JobError, r"x.width\): 0 is not allowed"),
         ([], {"x": {"width": 2}}, JobError, "has no type"),
         ([], ["x"], JobError, "not a dict"),
     ],

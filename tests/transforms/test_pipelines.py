@@ -172,9 +172,12 @@ def test_format_and_csv_settle_what_a_file_does_not_tell(tmp_path):
         ({"format": "parket"}, 'Did you mean "parquet"'),
         ({"csv": {"seperator": ";"}}, 'Did you mean "separator"'),
         ({"csv": {"dates": "uk"}}, "dates cannot be 'uk'.*\n.*day_first"),
+        ({"outputs": {"x": "flaot"}}, r'outputs \(x.type\): .*\nDid you mean "float"'),
+        ({"outputs": {"x": {"colum": "y"}}}, 'Did you mean "column"'),
+        ({"outputs": {"x": float}}, "Give a type's name"),
         ({"csv": ";"}, "not a dict"),
     ],
 )
-def test_a_wrong_format_or_csv_key_is_refused_at_once(keywords, message):
+def test_a_wrong_output_format_or_csv_key_is_refused_at_once(keywords, message):
     with pytest.raises(JobError, match=message):
         ReadExampleQueries("data", **keywords)
