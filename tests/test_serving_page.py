@@ -1,4 +1,4 @@
-"""Runs the code on docs/serving.md against what an export wrote."""
+"""Runs the readers' code on docs/bigtable.md against what an export wrote."""
 
 import re
 import shutil
@@ -16,7 +16,7 @@ from slicebeam.bigtable._keys import KeyTemplate
 from tests.support.emulator import ROOT
 from tests.support.jobs import Project
 
-PAGE = (ROOT / "docs/serving.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/bigtable.md").read_text(encoding="utf-8")
 VECTORS = re.findall(r"^\| `(.+)` \| `([0-9a-f]{8})` \| (\d+) \| `(.+)` \|$", PAGE, re.MULTILINE)
 IDS = [42, -7]
 INF, NAN = float("inf"), float("nan")
@@ -126,7 +126,8 @@ def test_key_format_examples_are_what_the_writer_renders():
         "flag": pa.array([True]),
         "id": pa.array([-42], "int32"),
     }
-    examples = re.findall(r"^\| .*`(\{\S+\})`[^|]* \| .* \| `(.+)` \|$", PAGE, re.MULTILINE)
+    job_file = (ROOT / "docs/job-file.md").read_text(encoding="utf-8")
+    examples = re.findall(r"^\| .*`(\{\S+\})`[^|]* \| .* \| `(.+)` \|$", job_file, re.MULTILINE)
     assert len(examples) == 6
     for field, example in examples:
         expected = bytes.fromhex(example) if field == "{id:be}" else example.encode()

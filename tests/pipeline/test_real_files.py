@@ -2,11 +2,7 @@
 
 import importlib.metadata
 import os
-import re
-import shlex
 import struct
-import subprocess
-import sys
 import zipfile
 
 import numpy as np
@@ -17,7 +13,7 @@ import pytest
 
 from slicebeam import query
 from tests.support import stock
-from tests.support.emulator import ROOT, read_cells
+from tests.support.emulator import read_cells
 from tests.support.jobs import Project, slicebeam
 
 ALL_FLIGHTS = os.environ.get("SLICEBEAM_ALL_FLIGHTS") == "1"
@@ -123,16 +119,3 @@ def test_the_same_data_in_four_formats_gives_the_same_cells(tmp_path):
         project = Project(tmp_path / f"from-{name}", queries=[{"source": f"../{name}", "outputs": outputs}])
         project.export()
         assert project.cells() == expected, name
-
-
-def test_the_readmes_quick_start_runs_as_written(tmp_path):
-    lines = re.search(r"## Quick start.*?```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-    assert re.findall(r"^slicebeam (\w+)", lines, re.M) == ["init", "check", "export"]
-    pq.write_table(pa.table({"trip_id": ["a", "b"], "fare": [7.5, 12.0]}), tmp_path / "trips.parquet")
-    command = f'slicebeam() {{ {shlex.join([sys.executable, str(ROOT / "run.py")])} "$@"; }}\n'
-    subprocess.run(["sh", "-ec", command + lines], cwd=tmp_path, check=True)
-    assert stock.load(tmp_path / "out" / "trips")["fare"].tolist() == [7.5, 12.0]
-    assert set(read_cells(f"sqlite:{tmp_path}/out/trips/table.sqlite")) == {
-        (b"a", "f", b"fare"),
-        (b"b", "f", b"fare"),
-    }

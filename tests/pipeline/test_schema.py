@@ -1,5 +1,4 @@
 import json
-import re
 
 import pytest
 import yaml
@@ -23,9 +22,8 @@ def test_the_published_schema_is_valid_and_current():
     assert job_schema() == PUBLISHED, "Run make schema."
 
 
-def test_the_examples_and_the_readmes_job_validate():
+def test_the_examples_validate():
     texts = [path.read_text() for path in ROOT.glob("examples/*/job.yaml")]
-    texts += re.findall(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
     assert len(texts) >= 3
     for text in texts:
         VALIDATOR.validate(yaml.safe_load(text))

@@ -1,0 +1,86 @@
+"""The files that each page of the manual takes for granted, written into the current folder."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from slicebeam import checkpoint, query
+from slicebeam.sparse import SparseTable
+from tests.support.results import result
+
+TRIPS = {"id": [1, 2], "fare": [7.5, 12.0]}
+
+
+def _new(name):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    return Path(name)
+
+
+def _embeddings():
+    table = SparseTable("emb", 4)
+    table.pull(np.arange(34))
+    return table
+
+
+def readme():
+    trips = result(trip_id=("string", ["a", "b"]), fare=("float", [7.5, 12]), emb=("float", [0.5] * 32))
+    _new("data/trips-0.tfrecord").write_bytes(trips)
+
+
+def job_file():
+    times = pa.array([1_714_521_600_000_000] * 2, pa.timestamp("us"))
+    pq.write_table(pa.table({"user": [1, 2], "at": times, "score": [0.5, None]}), _new("data/events.parquet"))
+
+
+def commands():
+    rows = "".join(f"{trip},01/02/2024,7.5\n" for trip in range(1000, 5000))
+    _new("trips.csv").write_text(f"trip_id,day,fare\n{rows}")
+    checkpoint.append_slices("model.appended", ["w"], [""], [np.ones(3)])
+
+
+def python():
+    _new("job.yaml").write_text("queries: [{source: data/yesterday}]\noutput: out\n")
+    query.write_results(_new("data/today/a.tfrecord"), TRIPS)
+
+
+def formats():
+    _embeddings().save("saves", shards=2)
+
+
+def scheduling():
+    for folder in ("data/day1", "archive/2024-05-03"):
+        query.write_results(_new(f"{folder}/a.tfrecord"), TRIPS)
+        _new(f"{folder}/_SUCCESS").touch()
+
+
+def moving():
+    table = _embeddings()
+    table.save("model/base", mode="base")
+    table.pull([99])
+    table.save("model/delta-1", mode="delta")
+
+
+def sources():
+    _new("prices/march.csv").write_text("Item;Price;Since\ntea;1,234;01/02/2024\n")
+    checkpoint.append_slices(_new("model/ckpt-40"), ["item_embedding/weights"], [""], [np.ones((3, 4), "f")])
+    checkpoint.merge_appended_slices("model/ckpt-40")
+    _embeddings().save("model")
+
+
+def sparse():
+    pq.write_table(pa.table({"id": [7, 42], "gradient": [[0.5] * 16] * 2}), _new("gradients/a.parquet"))
+
+
+INPUTS = {
+    "README.md": readme,
+    "job-file.md": job_file,
+    "commands.md": commands,
+    "python.md": python,
+    "formats.md": formats,
+    "scheduling.md": scheduling,
+    "moving.md": moving,
+    "sources.md": sources,
+    "sparse.md": sparse,
+}
