@@ -13,8 +13,8 @@ from slicebeam.checkpoint._concat import concat_chunks
 from slicebeam.pipeline import _progress, _rejects, _survey
 from slicebeam.pipeline._index import write_index
 from slicebeam.pipeline._manifest import draft_manifest, write_manifest
+from slicebeam.pipeline._places import portable_table
 from slicebeam.pipeline._run import Plan, Run
-from slicebeam.pipeline._signature import portable_table
 from slicebeam.pipeline._state import Pending, RunRecord
 from slicebeam.pipeline._tokens import write_tokens
 from slicebeam.query._resume import TOKEN_TYPE, file_token

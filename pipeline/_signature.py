@@ -8,7 +8,6 @@ from google.protobuf import text_format
 
 from slicebeam._text import printable, quote
 from slicebeam.pipeline._job import Job
-from slicebeam.pipeline._places import portable_table as portable_table
 from slicebeam.pipeline._run import Rows
 from slicebeam.pipeline._sources import OpenQuery
 from slicebeam.query._source import Declared

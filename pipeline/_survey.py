@@ -1,6 +1,5 @@
 """What is noted about the rows while they are read, to split a new table and to warn of odd timestamps."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from slicebeam._text import quote
+from slicebeam._time import now_ms
 from slicebeam.bigtable._layout import RowLayout
 from slicebeam.bigtable._table import Family
 from slicebeam.bigtable._times import format_ms
@@ -56,21 +56,20 @@ def split_keys(surveys: Sequence[Survey]) -> list[bytes]:
 def time_warnings(
     layouts: Sequence[RowLayout], surveys: Sequence[Survey], run_ms: int, families: Mapping[str, Family]
 ) -> Iterator[str]:
-    now_ms = time.time_ns() // 1_000_000
     for entry, layout in enumerate(layouts):
         times = (
             [one for survey in surveys for one in survey.times.get(entry, ())] if layout.time else [run_ms]
         )
         if not times:
             continue
-        if layout.time and (min(times) < _YEAR_MS or max(times) > now_ms + _YEAR_MS):
+        if layout.time and (min(times) < _YEAR_MS or max(times) > now_ms() + _YEAR_MS):
             yield (
                 f"rows.{entry}: output {quote(layout.time.output)}, read as {layout.time.unit}, gives times from "
                 f"{format_ms(min(times))} to {format_ms(max(times))}. Check the timestamp's unit."
             )
         for name in layout.families:
             max_age_s = families.get(name, Family()).max_age_s
-            if max_age_s is not None and min(times) < now_ms - 1000 * max_age_s:
+            if max_age_s is not None and min(times) < now_ms() - 1000 * max_age_s:
                 yield (
                     f"rows.{entry}: cells from {format_ms(min(times))} are older than the {max_age_s / 86_400:g} days "
                     f"that family {quote(name)} keeps, so they vanish on arrival. Check the timestamp, or raise the "

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from slicebeam import _binary, _columns
+from slicebeam.bigtable._address import is_local
 from slicebeam.bigtable._open import open_table
 from slicebeam.bigtable._table import Settings
 
@@ -96,7 +97,7 @@ class Reader(Protocol):
 @contextmanager
 def open_reader(url: str, settings: Settings) -> Iterator[Reader]:
     with open_table(url, settings) as table:
-        if url.startswith("sqlite:"):
+        if is_local(url):
             from slicebeam.bigtable._sqlite import SqliteTable
             from slicebeam.bigtable._sqlite_reader import SqliteReader
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from slicebeam import _columns, _files
+from slicebeam._time import now_ms
 from slicebeam.bigtable import _limits
 from slicebeam.bigtable._address import SqliteAddress
 from slicebeam.bigtable._table import (
@@ -92,7 +93,7 @@ class SqliteTable(Table):
         # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes, which is slow.
         keys = list(map(bytearray, mutations.keys.to_pylist()))
         given = np.broadcast_to(mutations.timestamps_ms, len(keys))
-        timestamps = (np.where(given == SERVER_TIME, time.time_ns() // 10**6, given) * 1000).tolist()
+        timestamps = (np.where(given == SERVER_TIME, now_ms(), given) * 1000).tolist()
         with self._transaction(write=True) as database:
             self._check_families(database, [family for family, _, _ in mutations.cells])
             if not mutations.cells:

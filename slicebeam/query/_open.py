@@ -14,8 +14,6 @@ from slicebeam.query._results import ResultsSource, open_results
 from slicebeam.query._source import Declared, InputFile, Source
 from slicebeam.query._tabular import TabularSource, choose_outputs
 
-FORMATS = ("results", "parquet", "csv", "tfexample", "checkpoint", "fcv1", "paddle")
-
 
 def open_format(format: str, request: Request) -> tuple[Format, Columns]:
     """For every format but `results`. Each is a module of its name, imported only when it is used."""
