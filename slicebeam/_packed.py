@@ -10,19 +10,19 @@ from slicebeam import _binary, _wire
 from slicebeam._wire import Buffer, WireError
 
 # Values are encoded this many at a time, so that the temporaries stay in the processor's cache.
-_BLOCK = 16_384
+_BLOCK = 65_536
 # False field starts die out geometrically, so text that needs more rounds than this is unusual.
 _PRUNING_ROUNDS = 12
 
 _U64 = np.uint64
-# Indexed by a varint's length: the continuation bits, and the value bits, of its first eight bytes.
-_CONTINUES = np.array([int.from_bytes(b"\x80" * min(max(n - 1, 0), 8), "little") for n in range(11)], _U64)
+_CONTINUES = _U64(0x8080808080808080)
+# Indexed by a varint's length: the value bits of its first eight bytes.
 _VALUE_BITS = np.array([int.from_bytes(b"\x7f" * min(n, 8), "little") for n in range(11)], _U64)
-# (bits that stay, bits that move, by how far): spreads 56 bits into eight groups of seven.
-_SPREAD = [
-    (_U64(0x000000000FFFFFFF), _U64(0x00FFFFFFF0000000), _U64(4)),
-    (_U64(0x00003FFF00003FFF), _U64(0x0FFFC0000FFFC000), _U64(2)),
+# (bits that stay, bits that move, by how far): gathers eight groups of seven bits into 56.
+_GATHER = [
     (_U64(0x007F007F007F007F), _U64(0x3F803F803F803F80), _U64(1)),
+    (_U64(0x00003FFF00003FFF), _U64(0x0FFFC0000FFFC000), _U64(2)),
+    (_U64(0x000000000FFFFFFF), _U64(0x00FFFFFFF0000000), _U64(4)),
 ]
 
 
@@ -35,39 +35,72 @@ def _unsigned(values: NDArray[Any]) -> NDArray[np.uint64]:
     return values if values.dtype == _U64 else values.astype(np.int64, copy=False).view(_U64)
 
 
-def varint_sizes(values: NDArray[Any]) -> NDArray[np.uint8]:
-    values = _unsigned(values)
-    sizes = np.ones(len(values), np.uint8)
-    for bits in range(7, int(values.max(initial=0)).bit_length(), 7):
-        sizes += (values >= _U64(1 << bits)).view(np.uint8)
-    return sizes
-
-
 def _encode_block(values: NDArray[np.uint64]) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    sizes = varint_sizes(values)
-    longest = sizes.max(initial=1)
+    """The varints back to back, and the size of each."""
+    longest = max(-(-int(values.max(initial=0)).bit_length() // 7), 1)
     if longest == 1:
-        return values.astype(np.uint8), sizes
-    words = values
-    for stay, move, shift in _SPREAD[0 if longest > 4 else 1 if longest > 2 else 2 :]:
-        words = (words & stay) | (words & move) << shift
-    words |= _CONTINUES.take(sizes)
-    ends = np.cumsum(sizes, dtype=np.int64)
-    starts = ends - sizes
-    encoded = np.empty(ends[-1] + 10, np.uint8)
-    if longest > 8:
-        # The top bit doubles as the ninth byte's continuation bit and as the tenth byte.
-        top = (values >> _U64(56)).astype(np.uint16)
-        _at_every_byte(encoded, "<u2")[starts + 8] = top | (top >> 7) << 8
-    # Whole words are stored in order, so each one overwrites the excess of the one before.
-    _at_every_byte(encoded, "<u8")[starts] = words
-    return encoded[: ends[-1]], sizes
+        return values.astype(np.uint8), np.ones(len(values), np.uint8)
+    if longest <= 4:
+        # Half the work: 32-bit arithmetic, and then two neighbours in each word.
+        narrow = np.zeros(len(values) + len(values) % 2, np.uint32)
+        narrow[: len(values)] = values
+        words, sizes = _as_words(narrow, longest)
+        sizes[len(values) :] = 0
+        first, second = sizes[::2].astype(_U64), words.view(_U64) >> 32
+        pairs = words.view(_U64) & 0xFFFFFFFF | second << (first << 3)
+        return _join_words(pairs, first + sizes[1::2]), sizes[: len(values)]
+    words, sizes = _as_words(values, longest)
+    if longest <= 8:
+        return _join_words(words, sizes), sizes
+    # The top bit doubles as the ninth byte's continuation bit and as the tenth byte.
+    top, low = values >> 56, np.minimum(sizes, 8)
+    tails = top | top >> 7 << 8
+    return _join_words(np.stack([words, tails], 1).ravel(), np.stack([low, sizes - low], 1).ravel()), sizes
 
 
-def pack_varints(values: NDArray[Any]) -> memoryview:
-    """Integers or bools as the payload of a packed field."""
-    blocks = [_encode_block(_unsigned(values[at : at + _BLOCK]))[0] for at in range(0, len(values), _BLOCK)]
-    return np.concatenate(blocks).data if blocks else memoryview(b"")
+def _as_words(values: NDArray[Any], longest: int) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """As many bytes of each varint as fit the values' own type, and its whole size."""
+    word, width = values.dtype.type, values.itemsize
+    sizes = np.ones(len(values), np.uint8)
+    for byte in range(1, longest):
+        sizes += (values >= word(1 << 7 * byte)).view(np.uint8)
+    words = values & word((1 << 7 * width) - 1)
+    for byte in range(1, min(longest, width)):
+        # Doubling the bits from here up moves them past this byte's continuation bit.
+        words += words & ~word((1 << 8 * byte - 1) - 1)
+    ending = width + 1 - (sizes if longest <= width + 1 else sizes.clip(max=width + 1))
+    words |= _CONTINUES.astype(word) >> ending * 8
+    return words, sizes
+
+
+def _join_words(words: NDArray[np.uint64], sizes: NDArray[Any]) -> NDArray[np.uint8]:
+    """The first `size` bytes of each word, whose other bytes are zero, back to back.
+
+    NumPy stores unaligned words slowly. So each is shifted to its place in an aligned word, and what spills
+    over joins the next. No two share a bit, so adding them is enough. A shift by 64 gives 0.
+    """
+    starts = np.zeros(len(words) + 1, np.int64)
+    np.cumsum(sizes, dtype=np.int64, out=starts[1:])
+    shifts = starts[:-1].view(_U64) << 3
+    shifts &= 63
+    parts = np.zeros(len(starts), _U64)
+    np.left_shift(words, shifts, out=parts[:-1])
+    parts[1:] += words >> 64 - shifts
+    joined = np.zeros(starts[-1] // 8 + 1, _U64)
+    np.add.at(joined, starts >> 3, parts)
+    return joined.view(np.uint8)[: starts[-1]]
+
+
+def varint_blocks(values: NDArray[Any]) -> list[Buffer]:
+    """Integers or bools as the payload of a packed field, in parts."""
+    return [
+        _encode_block(_unsigned(values[at : at + _BLOCK]))[0].data for at in range(0, len(values), _BLOCK)
+    ]
+
+
+def pack_varints(values: NDArray[Any]) -> Buffer:
+    blocks = varint_blocks(values)
+    return blocks[0] if len(blocks) == 1 else b"".join(blocks)
 
 
 def varints(values: NDArray[Any]) -> pa.Array:
@@ -98,7 +131,7 @@ def unpack_varints(payload: Buffer) -> NDArray[np.uint64]:
         raise WireError("a varint is longer than ten bytes")
     data, starts = _padded(payload), ends - sizes
     values = _at_every_byte(data, "<u8")[starts] & _VALUE_BITS.take(sizes)
-    for stay, move, shift in reversed(_SPREAD[0 if longest > 4 else 1 if longest > 2 else 2 :]):
+    for stay, move, shift in _GATHER[: 3 if longest > 4 else 2 if longest > 2 else 1]:
         values = (values & stay) | (values >> shift) & move
     if longest > 8:
         top = (data[starts + 8] & 127) * (sizes > 8) | (data[starts + 9] << 7) * (sizes > 9)

@@ -23,10 +23,11 @@ from slicebeam.bigtable._address import CloudAddress
 from slicebeam.bigtable._cloud import CloudTable
 from slicebeam.bigtable._open import parse_table_url
 from slicebeam.bigtable._reading import Cells, KeyRange, Selection
-from slicebeam.bigtable._row_stream import BytesList, RowStream
+from slicebeam.bigtable._row_stream import RowStream
 from slicebeam.bigtable._status import Status, pauses
 from slicebeam.bigtable._table import Settings
 from slicebeam.errors import JobError, UnavailableError
+from slicebeam.protos.views_pb2 import BytesList
 
 # The service allows a request 512 KiB, and its filter 20 KiB.
 _KEY_SET_BYTES, _FILTER_BYTES = 400 << 10, 12 << 10

@@ -9,36 +9,20 @@ means that the value goes on in the next chunk. A row counts only once it is com
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from numpy.typing import NDArray
 
 from slicebeam import _binary, _wire
 from slicebeam.bigtable._reading import Cells, binary_column, take
+from slicebeam.protos.views_pb2 import BytesList
 
 _KEY, _FAMILY, _QUALIFIER, _TIME, _VALUE, _VALUE_SIZE, _RESET, _COMMIT = 1, 2, 3, 4, 6, 7, 8, 9
 # Family and qualifier each lie in a message of their own, so that an empty one differs from none.
 _WRAPPED = 1
 
 _Numbers = NDArray[np.int64]
-
-
-def _list_class() -> Any:
-    field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="list.proto", syntax="proto3")
-    message = file.message_type.add(name="List")
-    message.field.add(name="items", number=1, label=field.LABEL_REPEATED, type=field.TYPE_BYTES)
-    message.field.add(name="last", number=2, type=field.TYPE_BYTES)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("List"))
-
-
-# The shape of a ReadRowsResponse with its chunks unparsed, and of a RowSet of keys.
-BytesList = _list_class()
 
 
 class _Fields:

@@ -84,12 +84,12 @@ def _slice(path: str, name: object, spec: object, values: ArrayLike) -> Slice:
         raise JobError(f'{path}: {name!r} with the slice {spec!r} is not text.\nUse "" for a whole tensor.')
     subject = f"{path}: tensor {quote(name)}"
     try:
-        dtype, given_shape, payload = _dtypes.encode_array(values)
+        dtype, given_shape, parts = _dtypes.encode_array(values)
     except ValueError as error:
         raise JobError(f"{subject} {error}") from None
-    if len(payload) > MAX_SLICE_BYTES:
+    if (size := sum(map(len, parts))) > MAX_SLICE_BYTES:
         raise JobError(
-            f"{subject} takes {byte_size(len(payload))}, and one slice holds at most 2 GiB.\n"
+            f"{subject} takes {byte_size(size)}, and one slice holds at most 2 GiB.\n"
             "Append it in several slices."
         )
     shape, extents = given_shape, (_extents.WHOLE,) * len(given_shape)
@@ -109,4 +109,4 @@ def _slice(path: str, name: object, spec: object, values: ArrayLike) -> Slice:
         raise JobError(
             f"{subject} has a name that is not UTF-8, and TensorFlow could not open the file.\nRename it."
         ) from None
-    return Slice(encoded, dtype, shape, extents, len(payload), [payload])
+    return Slice(encoded, dtype, shape, extents, size, parts)

@@ -1,15 +1,21 @@
 """The element types of a V1 checkpoint, and their values as the payload of a TensorProto field."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from google.protobuf.message import EncodeError
 from numpy.typing import ArrayLike, NDArray
 
 from slicebeam import _binary, _columns, _packed
 from slicebeam._columns import ValueType
 from slicebeam._wire import Buffer, WireError, read_fields
+from slicebeam.protos.views_pb2 import StringTensor
+
+# Few enough to stay in the processor's cache.
+_STRING_BLOCK = 16_384
 
 
 @dataclass(frozen=True)
@@ -103,8 +109,8 @@ def decode_plain_column(data: Buffer, lengths: Buffer | None, kind: ValueType) -
     return _columns.with_width(values, kind.width)
 
 
-def encode_array(given: ArrayLike) -> tuple[DType, tuple[int, ...], Buffer]:
-    """The type, shape and payload of an array. A ValueError continues a sentence about the tensor."""
+def encode_array(given: ArrayLike) -> tuple[DType, tuple[int, ...], list[Buffer]]:
+    """The type, shape and parts of the payload. A ValueError continues a sentence about the tensor."""
     try:
         array = np.asarray(given)
     except ValueError:
@@ -120,11 +126,19 @@ def encode_array(given: ArrayLike) -> tuple[DType, tuple[int, ...], Buffer]:
         )
     flat = np.ascontiguousarray(array[dtype.name] if array.dtype.names else array, dtype.numpy).reshape(-1)
     if dtype.is_varint or dtype is HALF:
-        return dtype, array.shape, _packed.pack_varints(flat.view("<u2") if dtype is HALF else flat)
-    return dtype, array.shape, flat.view(np.uint8).data
+        return dtype, array.shape, _packed.varint_blocks(flat.view("<u2") if dtype is HALF else flat)
+    return dtype, array.shape, [flat.view(np.uint8).data]
 
 
-def _encode_strings(values: NDArray[Any]) -> Buffer:
+def _encode_strings(values: NDArray[Any]) -> list[Buffer]:
+    blocks = (values[start : start + _STRING_BLOCK] for start in range(0, len(values), _STRING_BLOCK))
+    return list(map(_encode_string_block, blocks))
+
+
+def _encode_string_block(values: NDArray[Any]) -> Buffer:
+    # Protobuf's encoder is three times as fast as Arrow, but takes only bytes, and at most 2 GiB of them.
+    with suppress(TypeError, EncodeError):
+        return StringTensor(values=values.tolist()).SerializeToString()
     try:
         strings = pa.array(values, pa.large_binary())
     except (pa.ArrowException, UnicodeError):

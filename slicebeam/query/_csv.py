@@ -39,12 +39,12 @@ class CsvFormat(Format):
         return Table(text, read_layout(text, self.options, self.expected), self.options)
 
     def split(self, span: Span) -> list[Span]:
-        """Parses the file from its start: nothing less tells a line end in a cell from one between rows."""
+        """Reads the file from its start: nothing less tells a line end in a cell from one between rows."""
         spans = [span]
         if span.file.size > _source.SHARD_BYTES and (table := self.table(span.file)).text.can_seek:
-            for rows in table.rows([]):
-                if (start := rows.piece.start) - spans[-1].start >= _source.SHARD_BYTES:
-                    spans[-1:] = [replace(spans[-1], stop=start), Span(span.file, start, None, rows.first)]
+            for start, first in table.starts() if table.layout.names else ():
+                if start - spans[-1].start >= _source.SHARD_BYTES:
+                    spans[-1:] = [replace(spans[-1], stop=start), Span(span.file, start, None, first)]
         return spans
 
     def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[Block]:

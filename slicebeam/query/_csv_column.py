@@ -22,13 +22,22 @@ from slicebeam._text import quote
 from slicebeam.query import _csv_numbers as numbers
 from slicebeam.query import _csv_times as times
 from slicebeam.query._csv_rows import Table
-from slicebeam.query._csv_spelling import Mask, among, matches, only, text_column
+from slicebeam.query._csv_spelling import (
+    ARROW_FALSE,
+    ARROW_TRUE,
+    FALSE,
+    SHORT_FALSE,
+    SHORT_TRUE,
+    TRUE,
+    Mask,
+    among,
+    matches,
+    only,
+    text_column,
+)
 
 # In any case, and in every column but one of text.
 _NULLS = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "nil", "\\n", "-")
-_TRUE, _FALSE = ("true", "yes"), ("false", "no")
-# These are bools only where a job says so.
-_SHORT_TRUE, _SHORT_FALSE = ("t", "y", "1", "on"), ("f", "n", "0", "off")
 _KINDS = {"int32": "int64", "float": "double", "bytes": "string"}
 _PHONE_NUMBER = r"\+\d{7,}"
 _UNFIT = 'Correct the value, or under "outputs" give the column a type that holds it or leave it out.'
@@ -56,8 +65,10 @@ class Column:
         return _KINDS.get(type_name, type_name)
 
     def arrow_type(self, type_name: str) -> pa.DataType | None:
-        """The type in which Arrow may read the column's plain numbers."""
+        """The type in which Arrow may read the column's plain numbers or bools."""
         kind = _KINDS.get(type_name, type_name)
+        if kind == "bool":
+            return pa.bool_() if among(self._sample, [*ARROW_TRUE, *ARROW_FALSE, ""]).all() else None
         if kind == "double":
             return pa.float64() if self._early_mark == "." else None
         is_integer = kind in ("int64", "uint64") and _commonest(_time_votes(self._sample)) == "number"
@@ -122,8 +133,8 @@ class Column:
             return times.parse_times(texts, lambda: self._date_order)
         if kind == "bool":
             lower = pc.ascii_lower(texts)
-            true = among(lower, _TRUE if guessing else _TRUE + _SHORT_TRUE)
-            false = among(lower, _FALSE if guessing else _FALSE + _SHORT_FALSE)
+            true = among(lower, TRUE if guessing else TRUE + SHORT_TRUE)
+            false = among(lower, FALSE if guessing else FALSE + SHORT_FALSE)
             return true, true | false, np.zeros(len(texts), bool)
         if self._options.leading_zeros == "keep":
             texts = only(texts, ~matches(texts, numbers.ZERO_PADDED))

@@ -16,8 +16,6 @@ from slicebeam.query._csv_spelling import Mask, matches, only, text_column
 EXACT_BELOW = 2**53
 # From here on, a spreadsheet writes an id with an exponent, and drops digits.
 _SHORTENED_FROM = 10**11
-# Bytes at a time, so that the masks over them stay in the processor's cache.
-_CACHED = 1 << 16
 _SPACES = r" '’\x{a0}\x{202f}\x{2009}"  # noqa: RUF001
 _LIMITS = {"int64": (str(2**63 - 1), str(2**63)), "uint64": (str(2**64 - 1), "0")}
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
@@ -45,25 +43,6 @@ def plain_rows(texts: pa.Array) -> Mask:
     is_zero = (first == ord("0")) & ((offsets[rest + 1] == starts + 1) | (second == ord(".")))
     plain[rest] = is_zero | (first - np.uint8(ord("1")) < 9)
     return plain & (offsets[1:] != offsets[:-1])
-
-
-def may_be_zero_padded(text: bytes | memoryview, separator: str) -> bool:
-    """False only if no cell in these rows starts as 007, -07 or 0x7 does."""
-    data = np.frombuffer(b"".join([b"\n\n", text, b"\n"]), np.uint8)
-    return any(_has_padding(data[at : at + _CACHED + 3], separator) for at in range(0, len(text), _CACHED))
-
-
-def _has_padding(data: NDArray[np.uint8], separator: str) -> bool:
-    is_word = data >= ord("0")  # Spaces, quotes, signs and line ends all come before the digits.
-    if separator >= "0":
-        is_word &= data != ord(separator)
-    before = data[1:-2]
-    starts = (data[2:-1] == ord("0")) & is_word[3:] & ~is_word[1:-2]
-    if not starts.any():
-        return False
-    # Not the 05 of 1.05, 2024-05-01 or 1/05/2024, nor that of a clock after a date.
-    is_inside = (before >= ord("-")) | (before == ord(" "))
-    return bool((starts & ~(is_inside & is_word[:-3] & (before != ord(separator)))).any())
 
 
 def with_plain_signs(texts: pa.Array) -> pa.Array:

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from slicebeam import _binary, _columns
 from slicebeam.query._csv_header import Layout
-from slicebeam.query._csv_numbers import EXACT_BELOW, may_be_zero_padded
+from slicebeam.query._csv_numbers import EXACT_BELOW
 from slicebeam.query._csv_options import Options
+from slicebeam.query._csv_spelling import ARROW_FALSE, ARROW_TRUE
 from slicebeam.query._csv_text import Piece, Text, count_lines
 
 _TEXT = pa.large_string()
@@ -97,6 +98,18 @@ class Table:
             first = rows.stop
             yield replace(rows, total_line=total_line)
 
+    def starts(self) -> Iterator[tuple[int, int]]:
+        """The offset of each piece, and the number of its first row."""
+        first, quotes = 0, self.options.quotes
+        for piece in self.text.pieces(self.layout.start, None, self.layout.separator, quotes):
+            yield piece.start, first
+            count = piece.marks.count_rows(quotes) if not quotes or piece.marks.quotes_pair_up else None
+            first = (
+                self._rows(piece, [0], first, *self._parse(piece, [0])).stop
+                if count is None
+                else first + count
+            )
+
     def _without_total(self, piece: Piece) -> tuple[Piece, int | None]:
         if self.options.total_row == "keep" or len(self.layout.names) < 2:
             return piece, None
@@ -112,8 +125,9 @@ class Table:
         self, piece: Piece, indexes: Sequence[int], numeric: Mapping[int, pa.DataType]
     ) -> _Parsed | None:
         # With numbers, Arrow cannot tell a quoted empty text from a null for us.
-        has_empty_text = isinstance(piece.data, bytes) and b'""' in piece.data and not self.layout.quotes_all
-        if has_empty_text or may_be_zero_padded(piece.data, self.layout.separator):
+        if (
+            piece.marks.has_doubled_quote() and not self.layout.quotes_all
+        ) or piece.marks.may_be_zero_padded():
             return None
         try:
             columns, odd = self._parse(piece, indexes, numeric)
@@ -178,6 +192,8 @@ class Table:
                 column_types=types,
                 include_columns=list(types),
                 null_values=nulls,
+                true_values=ARROW_TRUE,
+                false_values=ARROW_FALSE,
                 strings_can_be_null=not numeric,
                 quoted_strings_can_be_null=self.layout.quotes_all,
             ),

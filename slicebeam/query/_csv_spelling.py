@@ -11,6 +11,15 @@ from slicebeam import _binary, _columns
 
 Mask = NDArray[np.bool_]
 
+TRUE, FALSE = ("true", "yes"), ("false", "no")
+# These are bools only where a job says so.
+SHORT_TRUE, SHORT_FALSE = ("t", "y", "1", "on"), ("f", "n", "0", "off")
+# The spellings that Arrow is told of. Any other takes the slow way.
+ARROW_TRUE, ARROW_FALSE = (
+    [spelled for word in words for spelled in (word, word.title(), word.upper())]
+    for words in (TRUE + SHORT_TRUE, FALSE + SHORT_FALSE)
+)
+
 
 def matches(texts: pa.Array, pattern: str) -> Mask:
     return _columns.to_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$"))

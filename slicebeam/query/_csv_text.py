@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import charset_normalizer
-import numpy as np
 
 from slicebeam import _files
 from slicebeam._text import byte_size, listed, plural, printable
 from slicebeam.errors import DataError
+from slicebeam.query._csv_marks import Marks
 
 MAX_ROW_BYTES = 64 << 20
 PIECE_BYTES = 2 << 20
@@ -29,7 +29,6 @@ _SAMPLE_BYTES = 1 << 20
 # With more code pages to choose from, a Western text is often taken for another script.
 _ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile)
-_QUOTE = ord('"')
 _MEND_QUOTES = (
     'Double each quote inside a quoted cell. If quotes are plain text, set quotes: false under "csv".'
 )
@@ -40,6 +39,8 @@ class Piece:
     start: int
     stop: int
     data: bytes | memoryview
+    # They include any row of totals that has been cut from `data`.
+    marks: Marks
     is_utf8: bool = True
 
 
@@ -68,10 +69,12 @@ class Text:
                 end = data.rfind(b"\n") + 1 if more else len(data)
                 end = max(end, data.rfind(b"\r", end, -1) + 1)
                 rows: bytes | memoryview = memoryview(data)[:end]
-                if quotes and b'"' in data:
+                marks = Marks(data, end, separator)
+                if quotes and not marks.quotes_pair_up:
                     end, rows = self._whole_rows(data[:end], start, separator.encode(), is_last=not more)
+                    marks = Marks(rows, len(rows), separator)
                 if end:
-                    yield _piece(start, start + end, rows, data.isascii())
+                    yield _piece(start, start + end, rows, marks, data.isascii())
                 if not more:
                     return
                 start, rest = start + end, data[end:]
@@ -95,8 +98,6 @@ class Text:
 
     def _whole_rows(self, lines: bytes, start: int, separator: bytes, is_last: bool) -> tuple[int, bytes]:
         """How much of these lines is whole rows, and those rows with no spaces around their quoted cells."""
-        if _quotes_pair_up(lines, separator):
-            return len(lines), lines
         edge = re.escape(separator) + rb"\r\n"
         space = b"" if separator == b" " else b" *+"
         cells = re.compile(rb'(?<![^%b])%b("(?:[^"]++|"")*+)(?:(")%b([^%b])?)?' % (edge, space, space, edge))
@@ -195,18 +196,8 @@ def _is_utf8(data: bytes | memoryview) -> bool:
     return True
 
 
-def _piece(start: int, stop: int, data: bytes | memoryview, is_ascii: bool) -> Piece:
+def _piece(start: int, stop: int, data: bytes | memoryview, marks: Marks, is_ascii: bool) -> Piece:
     if is_ascii or _is_utf8(data):
-        return Piece(start, stop, data)
+        return Piece(start, stop, data, marks)
     marked = re.sub("[\udc80-\udcff]", UNREADABLE, str(data, "utf-8", "surrogateescape"))
-    return Piece(start, stop, marked.encode(), is_utf8=False)
-
-
-def _quotes_pair_up(lines: bytes, separator: bytes) -> bool:
-    """Whether quotes open and close cells in turn. A doubled quote counts as one of each."""
-    data = np.frombuffer(b"\n" + lines + b"\n", np.uint8)
-    quotes = np.flatnonzero(data == _QUOTE)
-    is_edge = np.zeros(256, bool)
-    is_edge[list(separator + b'\r\n"')] = True
-    neighbours = (data.take(quotes[::2] - 1), data.take(quotes[1::2] + 1))
-    return len(quotes) % 2 == 0 and all(is_edge.take(side).all() for side in neighbours)
+    return Piece(start, stop, marked.encode(), marks, is_utf8=False)

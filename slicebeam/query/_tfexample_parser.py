@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
-from google.protobuf import message_factory, text_format
-from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 
 from slicebeam import _binary, _columns
 from slicebeam._text import quote
+from slicebeam.protos.views_pb2 import ExampleOutline
 from slicebeam.query._decoder import BadRecord
 
 # By feature: "bytes", "float" or "int64".
@@ -21,21 +20,6 @@ Lists = dict[str, pa.Array]
 
 _DTYPES = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
 _CHECK_WRITER = "Check the program that wrote it."
-
-# A tf.Example whose features stay unparsed, which is a much quicker way to their names.
-_OUTLINE = """
-name: "outline.proto" syntax: "proto3"
-message_type { name: "Example" field { name: "features" number: 1 type_name: "Features" } }
-message_type {
-  name: "Features"
-  field { name: "feature" number: 1 label: LABEL_REPEATED type_name: "FeatureEntry" }
-  nested_type {
-    name: "FeatureEntry" options { map_entry: true }
-    field { name: "key" number: 1 type: TYPE_STRING } field { name: "value" number: 2 type: TYPE_BYTES }
-  }
-}
-"""
-_Outline: Any = message_factory.GetMessages([text_format.Parse(_OUTLINE, FileDescriptorProto())])["Example"]
 
 
 def parse(
@@ -92,7 +76,7 @@ def mixed_features(records: Sequence[bytes], kinds: Kinds) -> set[str]:
 def _merged_names(records: Sequence[bytes]) -> set[str] | None:
     # Messages back to back parse as one that has the features of them all.
     try:
-        return set(_Outline.FromString(b"".join(records)).features.feature)
+        return set(ExampleOutline.FromString(b"".join(records)).features.feature)
     except DecodeError:
         return None
 

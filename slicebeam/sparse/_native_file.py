@@ -56,8 +56,8 @@ def _write_file(folder: str, store: RowStore, rows: Positions, deleted: Ids, sha
     tensors["digest"] = np.array(digest.encode(), object)
     slices = []
     for tensor, array in tensors.items():
-        dtype, shape, payload = encode_array(array)
-        slices.append(Slice.whole(tensor, dtype, shape, len(payload), [payload]))
+        dtype, shape, parts = encode_array(array)
+        slices.append(Slice.whole(tensor, dtype, shape, sum(map(len, parts)), parts))
     name = f"part-{shard:05}-{digest[:16]}.ckpt"
     with _files.publish(_files.join(folder, name)) as file:
         write_slices(file, slices)

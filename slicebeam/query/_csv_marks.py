@@ -1,0 +1,99 @@
+"""Questions about a piece of CSV text that can be answered without parsing it.
+
+A set of places in the text is an array of words with one bit for each byte, so that each step here takes
+64 bytes at a time. The text counts as standing between two line ends.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Places = NDArray[np.uint64]
+
+
+class Marks:
+    """Of the first `size` bytes of `data`."""
+
+    def __init__(self, data: bytes, size: int, separator: str) -> None:
+        self._data, self._size, self._separator = data, size, separator.encode()
+        self._bytes = np.frombuffer(data, np.uint8, size)
+        self._found: dict[bytes, _Places] = {}
+
+    @cached_property
+    def quotes_pair_up(self) -> bool:
+        """Whether quotes open and close cells in turn. A doubled quote counts as one of each."""
+        quotes = self._of(b'"')
+        if not quotes.any():
+            return True
+        edges = self._of(self._separator) | self._line_ends | quotes
+        opening, closing = quotes & self._quoted, quotes & ~self._quoted
+        astray = opening & ~_after(edges, first=True) | closing & ~_before(edges)
+        return not astray.any() and not self._quoted[-1] >> 63
+
+    def has_doubled_quote(self) -> bool:
+        quotes = self._of(b'"')
+        return bool((quotes & _after(quotes)).any())
+
+    def may_be_zero_padded(self) -> bool:
+        """False only if no cell starts as 007, -07 or 0x7 does."""
+        # Spaces, quotes, signs and line ends all come before the digits.
+        separators = self._of(self._separator)
+        word = self._packed(self._bytes >= ord("0")) & ~separators
+        starts = self._of(b"0") & _before(word) & ~_after(word)
+        if not starts.any():
+            return False
+        # Not the 05 of 1.05, 2024-05-01 or 1/05/2024, nor that of a clock after a date.
+        joints = (self._packed(self._bytes >= ord("-")) | self._of(b" ")) & ~separators
+        return bool((starts & ~_after(joints & _after(word))).any())
+
+    def count_rows(self, quotes: bool) -> int | None:
+        """Of whole rows whose quotes pair up. None if one might be blank, which only parsing can tell."""
+        ends = self._line_ends & ~self._quoted if quotes else self._line_ends
+        starts = _after(ends, first=True) & ~ends
+        firsts = starts & ~self._of(b'"') | _after(starts & self._of(b'"'))
+        if (firsts & ~(self._packed(self._bytes > ord('"')) & ~self._of(self._separator))).any():
+            return None
+        return int(np.bitwise_count(starts).sum())
+
+    @cached_property
+    def _line_ends(self) -> _Places:
+        """With every place past the end of the text."""
+        ends = self._of(b"\n") | self._of(b"\r")
+        ends[-1] |= ~np.uint64(0) << np.uint64(self._size % 64)
+        return ends
+
+    @cached_property
+    def _quoted(self) -> _Places:
+        """From each odd quote up to the next: the running parity within a word, and then across words."""
+        inside = self._of(b'"').copy()
+        for shift in (1, 2, 4, 8, 16, 32):
+            inside ^= inside << shift
+        inside[1:] ^= -np.bitwise_xor.accumulate(inside[:-1] >> 63)
+        return inside
+
+    def _of(self, byte: bytes) -> _Places:
+        if byte not in self._found:
+            is_present = self._data.find(byte, 0, self._size) >= 0
+            self._found[byte] = self._packed(self._bytes == ord(byte) if is_present else np.zeros(0, bool))
+        return self._found[byte]
+
+    def _packed(self, where: NDArray[np.bool_]) -> _Places:
+        words = np.zeros(self._size // 64 + 1, "<u8")
+        bits = np.packbits(where, bitorder="little")
+        words.view(np.uint8)[: len(bits)] = bits
+        return words
+
+
+def _after(places: _Places, first: bool = False) -> _Places:
+    """The place that follows each one, and with `first`, the start of the text."""
+    moved = places << 1
+    moved[1:] |= places[:-1] >> 63
+    moved[0] |= first
+    return moved
+
+
+def _before(places: _Places) -> _Places:
+    moved = places >> 1
+    moved[:-1] |= places[1:] << 63
+    return moved
