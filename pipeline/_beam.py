@@ -31,6 +31,19 @@ class _FlagParser(pipeline_options._BeamArgumentParser):
         raise JobError(f"{message}.\nCorrect this flag of Beam's.")
 
 
+class _LocalOptions(pipeline_options.PipelineOptions):
+    """Beam asks for hundreds of views while it builds a graph, and parses the flags anew for each."""
+
+    def __init__(self, flags: Sequence[str] | None = None) -> None:
+        super().__init__(flags)
+        self.__dict__["_views"] = {}
+
+    def view_as(self, cls: type) -> Any:
+        if cls not in self._views:
+            self._views[cls] = super().view_as(cls)
+        return self._views[cls]
+
+
 class BeamRunner:
     """Checks Beam's flags at once, and later runs a graph with them."""
 
@@ -91,7 +104,7 @@ class BeamRunner:
         return failure
 
     def _submit(self, build: Callable[[beam.Pipeline], None], flags: Sequence[str]) -> Any:
-        options = pipeline_options.PipelineOptions(list(flags))
+        options = (_LocalOptions if self.is_local else pipeline_options.PipelineOptions)(list(flags))
         try:
             pipeline = beam.Pipeline(self._remote or _local_runner(options), options)
         except ValueError as error:

@@ -43,7 +43,7 @@ def launch(job: Job, hold: Hold, runner: Runner, then: Planned | Error, create_t
     def graph(outcome: beam.PCollection) -> beam.PCollection:
         for name, leg in legs.items():
             outcome |= name >> _Then(*leg)
-        return outcome | "Release" >> beam.Map(_release, hold, keep_runs)
+        return outcome | "Release" >> Step(partial(_release, hold, keep_runs), sees_errors=True)
 
     runner.launch(graph)
     return True
@@ -73,7 +73,7 @@ def _reverted(target: Target, rows: int) -> int:
     return rows
 
 
-def _release(outcome: object, hold: Hold, keep_runs: int | None) -> object:
+def _release(hold: Hold, keep_runs: int | None, outcome: object) -> object:
     if isinstance(outcome, Error):
         attempt(let_go, hold, str(outcome))
     else:

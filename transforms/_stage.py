@@ -3,10 +3,16 @@
 One descriptor flows down the graph. An error of ours takes its place and flows on as data, since runners
 wrap exceptions, retry them in vain or hang on them. Only `Create`, single-output `ParDo` and `GroupByKey` are
 used, in one line, because some runners get tagged outputs, side inputs and `Reshuffle` silently wrong.
+
+Descriptors travel packed. Beam would pickle each member of a tuple apart, and again to estimate its size.
 """
 
 import json
+import pickle
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
@@ -17,6 +23,14 @@ from slicebeam.errors import Error
 
 # The number under which the descriptor travels beside its tasks, so that a stage with none still ends.
 _CARRIED = -1
+
+
+def _pack(value: object) -> bytes:
+    return zlib.compress(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), 1)
+
+
+def _unpack(packed: bytes) -> Any:
+    return pickle.loads(zlib.decompress(packed))
 
 
 def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -48,11 +62,11 @@ def from_descriptor(
 
     With `fails`, an error is raised too in the end, so that the runner shows the job as failed.
     """
-    end = graph(pipeline | "Start" >> beam.Create([start], reshuffle=False))
-    _ = end | "Report" >> beam.Map(_report, outcome_path, fails)
+    end = graph(pipeline | "Start" >> beam.Create([_pack(start)], reshuffle=False))
+    _ = end | "Report" >> Step(partial(_report, outcome_path, fails), sees_errors=True)
 
 
-def _report(outcome: object, path: str | None, fails: bool) -> None:
+def _report(path: str | None, fails: bool, outcome: object) -> None:
     if path is not None:
         _save_outcome(outcome, path)
     if fails and isinstance(outcome, Error):
@@ -77,22 +91,36 @@ def load_outcome(path: str) -> Any:
     return saved["result"]
 
 
-class Step(beam.PTransform):
-    """Replaces the descriptor with `function(descriptor)`."""
+class _Stateless(beam.DoFn):
+    def __dir__(self) -> list[str]:
+        # Beam searches every method for state and timers, eight times over: a third of a small run's time.
+        return ["process"]
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+
+class Step(beam.PTransform):
+    """Replaces the descriptor with `function(descriptor)`. An error passes it by, unless it `sees_errors`."""
+
+    def __init__(self, function: Callable[[Any], Any], sees_errors: bool = False) -> None:
         super().__init__()
-        self._function = function
+        self._function = function if sees_errors else partial(_unless_failed, function=function)
 
     def expand(self, run: beam.PCollection) -> beam.PCollection:
-        return run | beam.Map(_unless_failed, self._function)
+        return run | "Apply" >> beam.ParDo(_Apply(self._function))
+
+
+@dataclass(eq=False)
+class _Apply(_Stateless):
+    function: Callable[[Any], Any]
+
+    def process(self, packed: bytes) -> Iterator[bytes]:
+        yield _pack(self.function(_unpack(packed)))
 
 
 def _unless_failed(run: Any, function: Callable[[Any], Any]) -> Any:
     return run if isinstance(run, Error) else attempt(function, run)
 
 
-class Tasks(beam.DoFn):
+class Tasks(_Stateless):
     """The work of a stage. Any task may run twice, and the results of either attempt must serve."""
 
     def __init__(self, stop_path: str) -> None:
@@ -114,9 +142,11 @@ class Tasks(beam.DoFn):
         """What a task's result adds to Beam's counters. They only mirror the counts that travel as data."""
         return {}
 
-    def process(self, element: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, tuple[int, Any]]]:
-        number, (task,) = element
-        yield 0, (number, task if number == _CARRIED else attempt(self._work_unless_stopped, number, task))
+    def process(self, element: tuple[int, Iterable[bytes]]) -> Iterator[tuple[int, tuple[int, bytes]]]:
+        number, (packed,) = element
+        if number != _CARRIED:
+            packed = _pack(attempt(self._work_unless_stopped, number, _unpack(packed)))
+        yield 0, (number, packed)
 
     def _work_unless_stopped(self, number: int, task: Any) -> Any:
         stop = json.loads(_files.read_if_present(self._stop_path) or b"{}")
@@ -142,24 +172,32 @@ class Stage(beam.PTransform):
     def expand(self, run: beam.PCollection) -> beam.PCollection:
         return (
             run
-            | "Plan" >> beam.FlatMap(_numbered_tasks, self._tasks)
+            | "Plan" >> beam.ParDo(_Plan(self._tasks))
             | "Spread" >> beam.GroupByKey()
             | "Work" >> beam.ParDo(self._tasks)
             | "Wait" >> beam.GroupByKey()
-            | "Gather" >> beam.Map(_gather, self._tasks)
+            | "Gather" >> beam.ParDo(_Gather(self._tasks))
         )
 
 
-def _numbered_tasks(run: Any, tasks: Tasks) -> Iterator[tuple[int, Any]]:
-    planned = _unless_failed(run, lambda run: list(tasks.plan(run)))
-    if isinstance(planned, Error):
-        yield _CARRIED, planned
-    else:
-        yield _CARRIED, run
-        yield from enumerate(planned)
+@dataclass(eq=False)
+class _Plan(_Stateless):
+    tasks: Tasks
+
+    def process(self, packed: bytes) -> Iterator[tuple[int, bytes]]:
+        planned = _unless_failed(_unpack(packed), lambda run: list(self.tasks.plan(run)))
+        if isinstance(planned, Error):
+            yield _CARRIED, _pack(planned)
+        else:
+            yield _CARRIED, packed
+            yield from enumerate(map(_pack, planned))
 
 
-def _gather(element: tuple[int, Iterable[tuple[int, Any]]], tasks: Tasks) -> Any:
-    run, *results = [result for _, result in sorted(element[1], key=lambda numbered: numbered[0])]
-    failure = next((result for result in [run, *results] if isinstance(result, Error)), None)
-    return failure or attempt(tasks.gather, run, results)
+@dataclass(eq=False)
+class _Gather(_Stateless):
+    tasks: Tasks
+
+    def process(self, element: tuple[int, Iterable[tuple[int, bytes]]]) -> Iterator[bytes]:
+        run, *results = [_unpack(packed) for _, packed in sorted(element[1])]
+        failure = next((result for result in [run, *results] if isinstance(result, Error)), None)
+        yield _pack(failure or attempt(self.tasks.gather, run, results))

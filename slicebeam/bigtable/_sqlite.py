@@ -5,17 +5,13 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import compress, repeat
 from pathlib import Path
 
-import numpy as np
-
-from slicebeam import _columns, _files
-from slicebeam._time import now_ms
+from slicebeam import _files
 from slicebeam.bigtable import _limits
 from slicebeam.bigtable._address import SqliteAddress
+from slicebeam.bigtable._sqlite_changes import change_rows
 from slicebeam.bigtable._table import (
-    SERVER_TIME,
     Counts,
     Family,
     Mutations,
@@ -43,10 +39,6 @@ _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
-_SET = "INSERT OR REPLACE INTO cells VALUES (?, ?, ?, ?, ?)"
-_DELETE = "DELETE FROM cells WHERE key = ? AND family = ? AND qualifier = ? AND timestamp <= ?"
-_DELETE_VERSION = _DELETE.replace("<=", "=")
-_DELETE_ROW = "DELETE FROM cells WHERE key = ?"
 
 # SQLite cannot be interrupted while it waits for a lock, so it waits in short turns.
 _LOCK_TURN_S = 0.1
@@ -90,24 +82,10 @@ class SqliteTable(Table):
         """Applies all of the mutations, durably, or none."""
         if not os.path.exists(self._path):
             raise missing_table(self.url)
-        # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes, which is slow.
-        keys = list(map(bytearray, mutations.keys.to_pylist()))
-        given = np.broadcast_to(mutations.timestamps_ms, len(keys))
-        timestamps = (np.where(given == SERVER_TIME, now_ms(), given) * 1000).tolist()
         with self._transaction(write=True) as database:
             self._check_families(database, [family for family, _, _ in mutations.cells])
-            if not mutations.cells:
-                database.executemany(_DELETE_ROW, zip(keys))
-            for family, qualifier, values in mutations.cells:
-                places = [keys, repeat(family), repeat(bytearray(qualifier)), timestamps]
-                if values.null_count:
-                    valid = _columns.validity(values)
-                    delete = _DELETE_VERSION if mutations.spares_older else _DELETE
-                    database.executemany(delete, compress(zip(*places, strict=False), (~valid).tolist()))
-                    places = [compress(part, valid.tolist()) for part in places]
-                contents = map(bytearray, values.drop_null().to_pylist())
-                database.executemany(_SET, zip(*places, contents, strict=False))
-        return Counts(len(keys), sum(values.null_count for _, _, values in mutations.cells))
+            change_rows(database, mutations)
+        return Counts(len(mutations.keys), sum(values.null_count for _, _, values in mutations.cells))
 
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:
