@@ -7,9 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 from google.cloud.bigtable_admin_v2.types import Table
-from google.cloud.bigtable_v2.types import MutateRowsRequest, MutateRowsResponse
+from google.cloud.bigtable_v2.types import MutateRowsResponse
 
 from tests.support.emulator import clients_pointed_at
+
+# Of every row that it is sent.
+KEY_PREFIX = b"trip#"
 
 
 @functools.cache
@@ -24,7 +27,8 @@ def acknowledging() -> Iterator[list[int]]:
     counts: list[int] = []
 
     def mutate_rows(request: bytes, _: object) -> Iterator[bytes]:
-        counts.append(len(MutateRowsRequest.pb().FromString(request).entries))
+        # Parsing it would cost more than making it, and the client would wait for us.
+        counts.append(request.count(KEY_PREFIX))
         yield _all_written(counts[-1])
 
     table = Table.pb()(column_families={"f": {}}).SerializeToString()

@@ -9,6 +9,7 @@ import datetime
 import json
 import struct
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from slicebeam.protos.example_query_result_pb2 import ExampleQueryResult
 
 Columns = dict[str, np.ndarray]
 # By name: the type, and the width of a vector. The row key is made of "id".
-Schema = dict[str, tuple[str, int | None]]
+Schema = dict[str, Any]
 
 NUMPY_TYPES = {
     "int64": np.int64,
@@ -32,9 +33,9 @@ NUMPY_TYPES = {
     "string": object,
 }
 ENCODERS: dict[str, Callable[[Any], bytes]] = {
-    "int64": struct.Struct(">q").pack,
-    "float": struct.Struct(">f").pack,
-    "double": struct.Struct(">d").pack,
+    "int64": partial(struct.pack, ">q"),
+    "float": partial(struct.pack, ">f"),
+    "double": partial(struct.pack, ">d"),
     "bool": (b"\x00", b"\xff").__getitem__,
     "string": str.encode,
 }

@@ -108,5 +108,7 @@ def java_command(folder: Path, trips: pa.Table) -> list[str | Path] | None:
     if subprocess.run(fetch, stdout=sys.stderr).returncode:
         print("The Java peer is left out: Maven could not fetch Google's client.", file=sys.stderr)
         return None
-    pyarrow.csv.write_csv(trips, rows, pyarrow.csv.WriteOptions(False, delimiter="\t", quoting_style="none"))
+    pyarrow.csv.write_csv(
+        trips, rows, pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
+    )
     return ["java", "-cp", jars.read_text(), JAVA / "BulkBatcher.java", rows, str(tables.AS_OF_MS)]

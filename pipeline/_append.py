@@ -16,7 +16,7 @@ from slicebeam.pipeline._key_files import KeyWriter
 from slicebeam.pipeline._rejects import RejectLog, check_total
 from slicebeam.pipeline._run import Plan, QueryShard, Run, ShardFile
 from slicebeam.pipeline._survey import Survey
-from slicebeam.query._resume import Consumed, check_unchanged, digest
+from slicebeam.query._resume import Consumed, check_unchanged, digest, file_token, joined_token
 from slicebeam.query._source import Shard
 from slicebeam.transforms._stage import Tasks
 
@@ -31,7 +31,7 @@ class SplitShards(Tasks):
     def plan(self, run: Run) -> Iterable[QueryShard]:
         return run.shards
 
-    def work(self, task: QueryShard) -> tuple[list[Shard], list[Consumed]]:
+    def work(self, task: QueryShard) -> tuple[list[Shard], bytes]:
         plan, consumed = self._plan, []
         plan.keep_hold()
         if plan.resumption.factory_tokens[task.query] is None:
@@ -39,14 +39,17 @@ class SplitShards(Tasks):
             consumed = [
                 Consumed.of(span.file, naming, digest(span.file) if hashes else b"") for span in task.shard
             ]
-        return plan.sources[task.query].split(task.shard), consumed
+        return plan.sources[task.query].split(task.shard), file_token(consumed)
 
-    def gather(self, run: Run, results: list[tuple[list[Shard], list[Consumed]]]) -> Run:
+    def gather(self, run: Run, results: list[tuple[list[Shard], bytes]]) -> Run:
         done = [(task.query, *result) for task, result in zip(run.shards, results, strict=True)]
         return replace(
             run,
             shards=tuple(QueryShard(query, shard) for query, shards, _ in done for shard in shards),
-            consumed=tuple((query, file) for query, _, files in done for file in files),
+            consumed=tuple(
+                joined_token(token for own, _, token in done if own == query)
+                for query in range(len(self._plan.sources))
+            ),
         )
 
 

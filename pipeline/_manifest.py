@@ -7,6 +7,7 @@ from slicebeam import _files
 from slicebeam._versioned import read_versioned
 from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._run import Plan, Run, Target
+from slicebeam.query._resume import names_read
 
 FORMAT_VERSION = 1
 
@@ -36,7 +37,7 @@ def draft_manifest(plan: Plan, run: Run, status: str = "pending") -> Manifest:
         "rows": [rows.layout.describe(types) for rows in plan.rows],
         "sparse": run.sparse,
         "finished_run": None,
-        "files_read": len(run.consumed),
+        "files_read": sum(len(names_read(token)) for token in run.consumed),
         "files_changed": list(run.changed),
         "files_waiting": run.waiting,
         "rows_read": run.rows_read,

@@ -17,7 +17,7 @@ from slicebeam.pipeline._places import portable_table
 from slicebeam.pipeline._run import Plan, Run
 from slicebeam.pipeline._state import Pending, RunRecord
 from slicebeam.pipeline._tokens import write_tokens
-from slicebeam.query._resume import TOKEN_TYPE, file_token
+from slicebeam.query._resume import TOKEN_TYPE, names_read
 
 
 def merge(plan: Plan, run: Run) -> Run:
@@ -82,9 +82,7 @@ def _with_table(plan: Plan, run: Run) -> Run:
 
 def _tokens(plan: Plan, run: Run) -> list[Token]:
     return [
-        Token(type_url=TOKEN_TYPE, value=file_token(file for own, file in run.consumed if own == query))
-        if token is None
-        else Token.FromString(token)
+        Token(type_url=TOKEN_TYPE, value=run.consumed[query]) if token is None else Token.FromString(token)
         for query, token in enumerate(plan.resumption.factory_tokens)
     ]
 
@@ -98,7 +96,9 @@ def _fingerprint(plan: Plan, run: Run) -> str:
         [rows.duplicates for rows in plan.rows],
     ]
     hasher = hashlib.sha256(json.dumps(job, sort_keys=True).encode())
-    hasher.update(repr([(query, file.name) for query, file in run.consumed]).encode())
+    hasher.update(
+        repr([(query, name) for query, own in enumerate(run.consumed) for name in names_read(own)]).encode()
+    )
     for chunk in run.chunks():
         hasher.update(repr(sorted((name, piece[1:]) for name, piece in chunk.pieces.items())).encode())
     return hasher.hexdigest()[:32]

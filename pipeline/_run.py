@@ -21,7 +21,7 @@ from slicebeam.pipeline._sparse import SparseStep
 from slicebeam.pipeline._state import RunRecord
 from slicebeam.pipeline._survey import Survey
 from slicebeam.query._plan_file import RowMinimum
-from slicebeam.query._resume import Consumed, Naming
+from slicebeam.query._resume import Naming
 from slicebeam.query._source import Shard, Source
 
 
@@ -156,8 +156,8 @@ class Run:
     # The paths of files that are read again, and the number of those that are not ready.
     changed: tuple[str, ...] = ()
     waiting: int = 0
-    # Each file, after the number of its query.
-    consumed: tuple[tuple[int, Consumed], ...] = ()
+    # For each query, the token of the files that the run reads: one string crosses a shuffle faster than many.
+    consumed: tuple[bytes, ...] = ()
     shard_files: tuple[ShardFile, ...] = ()
     # The sparse table's input, each chunk for the shard of its number; then the step's summary.
     dealt: tuple[Chunk, ...] = ()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from slicebeam import _binary, _columns
 from slicebeam._columns import ValueType
@@ -19,6 +20,8 @@ from slicebeam.errors import JobError
 # An escaped brace, a field, a stray brace, or plain text.
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]|[^{}]+")
 _FORMAT = re.compile(r"|be|(0[1-9][0-9]{0,8})?[dx]")
+# The text of 0000 to 9999, each as one word.
+_FOUR_DIGITS = (np.indices([10] * 4, np.uint8).reshape(4, -1).T.copy() + ord("0")).view(np.uint32).ravel()
 
 
 @dataclass(frozen=True)
@@ -138,6 +141,8 @@ def _render(column: pa.Array, part: _Field) -> pa.Array:
 def _padded_number(column: pa.Array, hexadecimal: bool, digits: int) -> pa.Array:
     values = _columns.to_numpy(column)
     negative = values < 0
+    if not hexadecimal and not negative.any() and int(values.max(initial=0)) < 10**digits:
+        return _decimal_digits(values.astype(np.uint64), digits)
     # Negating as unsigned is right for -2**63 too.
     magnitudes = values.astype(np.uint64)
     np.negative(magnitudes, out=magnitudes, where=negative)
@@ -151,3 +156,15 @@ def _padded_number(column: pa.Array, hexadecimal: bool, digits: int) -> pa.Array
         return padded
     signed = _binary.join(b"-", pc.ascii_lpad(texts, digits - 1, "0").view(pa.large_binary()))
     return pc.if_else(_columns.from_numpy(negative), signed, padded)
+
+
+def _decimal_digits(values: NDArray[np.uint64], digits: int) -> pa.Array:
+    """Exactly this many for each value, four at a time from the right."""
+    words = np.full((len(values), -(-digits // 4)), _FOUR_DIGITS[0])
+    for word in words.T[::-1]:
+        if not values.any():
+            break
+        higher = values // 10_000
+        word[:] = _FOUR_DIGITS.take((values - higher * 10_000).view(np.int64))
+        values = higher
+    return _binary.from_rows(words.view(np.uint8)[:, -digits:])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,8 @@ class Failure:
     message: str
 
 
+# A server that writes every row gives the same answer to every request of one size.
+@lru_cache(maxsize=8)
 def read_response(response: bytes) -> tuple[NDArray[np.int64], list[Failure], Advice | None]:
     """The indices of the entries that were written, the entries that failed, and the load to aim for."""
     parsed = Response.FromString(response)

@@ -29,7 +29,7 @@ class FileItems:
 
     def records(self, shard: Shard, on_reject: OnReject) -> Generator[Record, None, None]:
         for index, span in enumerate(shard):
-            with _tfrecord.open_records(span.file.path) as file:
+            with _tfrecord.open_records(span.file.path, span.file.size) as file:
                 if file.is_framed:
                     for number, data in file.records(span, on_reject):
                         yield index, number, data

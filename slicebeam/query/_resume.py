@@ -71,6 +71,14 @@ def file_token(read: Iterable[Consumed] = (), touched: Iterable[Consumed] = ()) 
     return ConsumedFiles(read=columns(read), touched=columns(touched)).SerializeToString()
 
 
+def joined_token(tokens: Iterable[bytes]) -> bytes:
+    return ConsumedFiles.FromString(b"".join([file_token(), *tokens])).SerializeToString()
+
+
+def names_read(token: bytes) -> Sequence[bytes]:
+    return ConsumedFiles.FromString(token).read.name
+
+
 def unread_files(selector: ExampleSelector, files: Sequence[InputFile], naming: Naming) -> Unread:
     """Only a file of a consumed size, with another time or in another folder, is opened."""
     token = ConsumedFiles.FromString(selector.resumption_token.value)

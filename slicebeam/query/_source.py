@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from slicebeam._batch import Batch, OnReject
 from slicebeam._columns import Output
@@ -17,6 +17,10 @@ class InputFile:
     name: str  # The path within the source, which is the value of `_file`.
     size: int
     modified_ns: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Several times as fast as the default, and a run's descriptors may name very many files.
+        return InputFile, (self.path, self.name, self.size, self.modified_ns)
 
 
 @dataclass(frozen=True)

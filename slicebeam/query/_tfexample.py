@@ -134,7 +134,7 @@ def _sound_batches(request: Request) -> Iterator[list[bytes]]:
 
 def _batches(span: Span, on_reject: OnReject) -> Iterator[tuple[list[int], list[bytes]]]:
     """The numbers and the data of consecutive records."""
-    with _tfrecord.open_records(span.file.path) as file:
+    with _tfrecord.open_records(span.file.path, span.file.size) as file:
         if not file.is_framed:
             raise DataError(
                 f"{span.file.path}: this is not a TFRecord file (record 0, offset 0: no valid header).\n"

@@ -6,6 +6,7 @@ masked CRC-32C (uint32), and numbers are little-endian. Offsets in a gzip file c
 
 import gzip
 import io
+import math
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
@@ -25,6 +26,8 @@ from slicebeam.query._source import Span
 MAX_RECORD_BYTES = (1 << 31) - 1
 
 _BUFFER_BYTES = 1 << 20
+# For a file up to this size, setting that buffer up costs more than it saves.
+_SMALL_FILE_BYTES = 64 << 10
 # The most that is allocated on a header's word, before the file has shown that it holds as much.
 _PIECE_BYTES = 16 << 20
 _SMALL_RECORD_BYTES = 16 << 10
@@ -155,10 +158,12 @@ def _is_header(head: bytes) -> bool:
 
 
 @contextmanager
-def open_records(path: str) -> Iterator[RecordFile]:
+def open_records(path: str, size: float = math.inf) -> Iterator[RecordFile]:
     stored: Any
     with _files.explained(path), _files.open_read(path) as stored:
-        yield RecordFile(path, io.BufferedReader(stored, _BUFFER_BYTES))
+        yield RecordFile(
+            path, stored if size <= _SMALL_FILE_BYTES else io.BufferedReader(stored, _BUFFER_BYTES)
+        )
 
 
 def split_span(span: Span) -> list[Span]:
