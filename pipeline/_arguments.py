@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from slicebeam import __version__
+from slicebeam._text import quote, suggest
 from slicebeam.errors import JobError
 
 _EXIT_STATUSES = (
@@ -17,6 +18,9 @@ _EXPORT_SWITCHES = {
     "--backfill": "export the whole source beneath the newer cells, under an older --as-of",
     "--force": "backfill even if that could bring deleted cells back",
 }
+
+# What people try as flags, though the job file says it.
+_JOB_KEYS = {"--output": "output", "--table": "table", "--source": "queries.0.source"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -105,7 +109,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
     get = command("get", "Show one row of the table, decoded.")
     get.add_argument(
-        "fields", nargs="+", type=_assignment, metavar="FIELD=VALUE", help="the fields of the row's key"
+        "fields", nargs="+", type=_field, metavar="FIELD=VALUE", help="the key's fields, as in trip_id=1042"
     )
 
     inspect = command("inspect", "Show what a checkpoint, appended-slices file or input file holds.", False)
@@ -115,18 +119,51 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     merge.add_argument("file", metavar="FILE", help="the appended-slices file")
     merge.add_argument("--output", metavar="PATH", help="write the checkpoint here, and leave FILE as it is")
 
+    if not argv or argv[0] == "help":
+        argv = [*argv[1:2], "--help"]
+    if not argv[0].startswith("-") and argv[0] not in commands.choices:
+        raise JobError(f"{quote(argv[0])} is not a command.\n{suggest(argv[0], commands.choices)}")
     arguments, others = parser.parse_known_args(argv)
     chosen = commands.choices[arguments.command]
+    _refuse_common_slips(arguments, others)
     if others and not arguments.runs_beam:
         chosen.error(f"unrecognized arguments: {' '.join(others)}")
     arguments.beam_args, arguments.own_flags = others, list(chosen._option_string_actions)
     return arguments
 
 
+def _refuse_common_slips(arguments: argparse.Namespace, others: Sequence[str]) -> None:
+    for flag in (other.partition("=")[0] for other in others):
+        # Beam accepts the second spelling, and all its runners but Dataflow's would write in spite of it.
+        if flag in ("--dry-run", "--dry_run"):
+            raise JobError(
+                f"{arguments.command} has no {flag}.\n"
+                "`slicebeam check` shows what an export would write, and `slicebeam status` the latest run."
+            )
+        if flag in _JOB_KEYS and "job" in arguments:
+            raise JobError(
+                f"{flag} is not a flag.\nEdit the job file, or pass --set {_JOB_KEYS[flag]}=VALUE."
+            )
+    if others and not others[0].startswith("-") and arguments.command in ("init", "inspect"):
+        raise JobError(
+            f"{arguments.command} takes one path, and {quote(others[0])} is a second.\n"
+            "Give their folder, or put the glob in quotes, as in 'data/*.parquet'."
+        )
+
+
 def _count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def _field(text: str) -> tuple[str, str]:
+    if "=" not in text:
+        raise JobError(
+            f"{quote(text)} names no field.\n"
+            "Give each field of the key as FIELD=VALUE: trip_id=1042 for the key 'trip#{trip_id}'."
+        )
+    return _assignment(text)
 
 
 def _assignment(text: str) -> tuple[str, str]:

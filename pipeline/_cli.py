@@ -22,7 +22,7 @@ _BROKEN_PIPE = 141
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     try:
-        return _run(argv or ["--help"])
+        return _run(argv)
     except Error as error:
         print("\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         if "--json" in argv:
@@ -37,6 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def program() -> NoReturn:
     """`main` as a process, which SIGINT and SIGTERM end promptly, once it has let go of its output."""
     received: list[int] = []
+    if sys.stderr:
+        # A descriptor of our own, since number 2 is silenced while TensorFlow loads.
+        sys.stderr = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, sys.stderr.errors)
+    stderr = sys.stderr
 
     def interrupt(number: int, _: object) -> None:
         received.append(number)
@@ -57,7 +61,7 @@ def program() -> NoReturn:
         # Beam may have wrapped the interrupt in an exception of its own.
         if not received:
             raise
-        print("Interrupted. Run the same command again to go on.", file=sys.__stderr__, flush=True)
+        print("Interrupted. Run the same command again to go on.", file=stderr, flush=True)
         os._exit(128 + received[0])  # Without waiting for Beam's threads.
     gc.freeze()  # Or the interpreter searches them all once more as it exits.
     sys.exit(status)
@@ -78,12 +82,19 @@ def _run(argv: Sequence[str]) -> int:
     return report.exit_status
 
 
+class _CurrentStderr:
+    """A progress bar replaces `sys.stderr` while it shows, so that lines go above it and not across it."""
+
+    def write(self, text: str) -> None:
+        print(text, end="", file=sys.stderr, flush=True)
+
+
 def _set_up_logs(verbose: bool) -> None:
+    handler = logging.StreamHandler(_CurrentStderr())
     if verbose:
-        logging.basicConfig(level=logging.INFO)
+        logging.basicConfig(level=logging.INFO, handlers=[handler])
         return
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    handler = logging.StreamHandler()
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     handler.addFilter(logging.Filter("slicebeam"))
     logging.basicConfig(level=logging.WARNING, format="Warning: %(message)s", handlers=[handler])

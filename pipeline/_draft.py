@@ -110,7 +110,7 @@ def draft_warnings(draft: Draft) -> list[str]:
         )
     if draft.repeated_keys:
         warnings.append(
-            f"The key {quote(draft.key.text)} is not unique: an earlier row has the key of "
+            f"The key {quote(draft.key.text)} is not unique: an earlier row's key recurs in "
             f'{plural(draft.repeated_keys, "row")}. Add an output to it, or set "duplicates: last".'
         )
     return warnings

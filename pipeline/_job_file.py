@@ -1,6 +1,7 @@
 """Reads a job file, applies `--set`, and words what is wrong with it."""
 
 import os
+import re
 import typing
 from collections.abc import Mapping
 from typing import Any
@@ -15,19 +16,25 @@ from slicebeam.pipeline import _yaml
 from slicebeam.pipeline._job import CsvKeys, Job, JobFile
 
 _MAX_JOB_BYTES = 16 << 20
+_DATA_NAME = re.compile(r"\.(parquet|csv|tsv|tfrecords?|ckpt|gz|zip)$", re.IGNORECASE)
 
 
 def load_job(path: _files.StrPath, overrides: Mapping[str, object] | None = None) -> Job:
     """Reads and checks a job file. `overrides` is `--set`, as in `{"queries.0.source": "today/*"}`."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise JobError(f"the job is a {type(path).__name__}.\nGive the path of a YAML job file.")
+    if not isinstance(overrides or {}, Mapping):
+        raise JobError('the overrides are not a mapping.\nWrite them as {"queries.0.source": "today/*"}.')
     name = os.fspath(path)
-    found = _files.stat(name)
-    if found is not None and found.size > _MAX_JOB_BYTES:
-        raise JobError(f"{name}: this is too large to be a job file.\nGive the path of a YAML job file.")
-    keys, lines = _yaml.parse(_files.read_bytes(name), name)
-    if not isinstance(keys, dict):
+    try:
+        keys, lines = _read(name)
+    except JobError:
+        if not (os.path.isdir(name) or (_DATA_NAME.search(name) and _files.stat(name))):
+            raise
         raise JobError(
-            f'{name}: this is not a job file.\nA job has "queries:" and "output:" at its top level.'
-        )
+            f"{name}: this is {'a folder' if os.path.isdir(name) else 'data'}, not a job file.\n"
+            "Give the path of a YAML job file. `slicebeam init SOURCE > job.yaml` writes one."
+        ) from None
     overridden = {_override(keys, key, value) for key, value in (overrides or {}).items()}
     folder = name.rpartition("/")[0] if _files.is_remote(name) else os.path.dirname(os.path.abspath(name))
     file = JobFile(name, folder, lines, overridden)
@@ -43,6 +50,18 @@ def load_job(path: _files.StrPath, overrides: Mapping[str, object] | None = None
         )
     job._file = file
     return job
+
+
+def _read(name: str) -> tuple[dict[str, Any], dict[Location, int]]:
+    found = _files.stat(name)
+    if found is not None and found.size > _MAX_JOB_BYTES:
+        raise JobError(f"{name}: this is too large to be a job file.\nGive the path of a YAML job file.")
+    keys, lines = _yaml.parse(_files.read_bytes(name), name)
+    if not isinstance(keys, dict):
+        raise JobError(
+            f'{name}: this is not a job file.\nA job has "queries:" and "output:" at its top level.'
+        )
+    return keys, lines
 
 
 def csv_options(given: Mapping[str, str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from slicebeam.pipeline import _progress
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._job_file import load_job
 from slicebeam.pipeline._progress_display import progress
-from slicebeam.pipeline._terminal import facts, grid, shown_json, shown_key, stacked
+from slicebeam.pipeline._terminal import facts, grid, short_table, shown_json, shown_key, stacked
 
 # From none of a stretch's keys to all of them.
 _SHADES = " .:+*##@@"
@@ -43,7 +43,7 @@ def _overview(data: dict[str, Any]) -> Iterator[RenderableType]:
         {
             "rejected": f"{rejected}, first {data['first_rejected']}" if rejected else "none",
             "checkpoint": byte_size(sum(tensor["bytes"] for tensor in data["tensors"].values())),
-            "table": data["table"],
+            "table": short_table(data["table"]),
         },
     )
     lines = [
@@ -79,7 +79,7 @@ def _entry(number: int, entry: dict[str, Any]) -> Iterator[RenderableType]:
             for shares in spread["shares"]
         ]
         labels = [_cut(shown_key(key)) for key in spread["first_keys"]]
-        yield grid(["Keys from", "Writes, first to last"], list(zip(labels, bars, strict=True)))
+        yield grid(["Keys from", "Writes, first to last"], list(zip(labels, bars, strict=True)), wraps=False)
 
 
 def _first(lines: list[list[str]]) -> list[list[str]]:

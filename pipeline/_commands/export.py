@@ -5,12 +5,11 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from slicebeam._text import listed, plural
-from slicebeam.bigtable._address import with_path
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._job_file import load_job
 from slicebeam.pipeline._progress_display import progress
 from slicebeam.pipeline._runner import Runner
-from slicebeam.pipeline._terminal import at_most, facts, short_path
+from slicebeam.pipeline._terminal import at_most, facts, short_path, short_table
 
 if TYPE_CHECKING:
     from slicebeam.pipeline._manifest import Manifest
@@ -60,16 +59,18 @@ def _summary(manifest: "Manifest") -> dict[str, str | None]:
 
     rejected = counted(rows_rejected="row", records_rejected="record")
     tensors = [f"{name} {tensor['type']}{tensor['shape']}" for name, tensor in manifest["tensors"].items()]
-    table = manifest["table"]
+    emptied = counted(cells_deleted="cell")
+    why = "nulls and evictions" if manifest["sparse"] and manifest["sparse"]["evicted"] else "nulls"
     return {
         "run": manifest["run_id"],
         "timestamp": format_ms(manifest["timestamp_ms"]),
         "superseded": counted(rows_superseded="row") or None,
-        "deleted": counted(rows_deleted="row", cells_deleted="cell") or None,
+        "deleted": counted(rows_deleted="row") or None,
+        "left empty": f"{emptied}, for {why}; any older value is gone" if emptied else None,
         "rejected": f"{rejected}, in {short_path(manifest['rejected'])}" if rejected else None,
         "sparse": manifest["sparse"]
         and "{changed:,} changed, {evicted:,} evicted; a {mode} save".format(**manifest["sparse"]),
         "tensors": "\n".join(at_most(tensors, _SHOWN_TENSORS)) or "none",
         "checkpoint": short_path(manifest["checkpoint"]),
-        "table": table and with_path(table, short_path),
+        "table": short_table(manifest["table"]),
     }

@@ -19,7 +19,7 @@ from slicebeam.bigtable._layout import RowLayout
 from slicebeam.bigtable._reading import Cells, Selection, binary_column, open_reader
 from slicebeam.bigtable._times import format_ms
 from slicebeam.errors import JobError
-from slicebeam.pipeline._commands import Report
+from slicebeam.pipeline._commands import Report, only_reading
 from slicebeam.pipeline._job_file import load_job
 from slicebeam.pipeline._load import Load
 from slicebeam.pipeline._places import table_settings
@@ -43,7 +43,7 @@ def run(arguments: Namespace) -> Report:
             raise JobError(f"the row key has {len(key):,} bytes, which no row can have.\nCheck the values.")
         by_key.setdefault(key, []).append(layout)
     rows = []
-    with open_reader(url, table_settings(job)) as reader:
+    with only_reading(), open_reader(url, table_settings(job)) as reader:
         for key, own in by_key.items():
             cells = Cells.concat(reader.read(binary_column([key]), Selection()))
             rows.append(to_json({"key": key, "found": bool(cells), "cells": _describe(cells, own, load)}))

@@ -14,6 +14,7 @@ from slicebeam.checkpoint._v1 import V1Checkpoint
 from slicebeam.errors import JobError
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._commands._inspect_native import native_save, table_lines
+from slicebeam.pipeline._folder import RunFolder
 from slicebeam.pipeline._stored_columns import read_all
 from slicebeam.pipeline._terminal import at_most, facts, grid, stacked
 from slicebeam.pipeline._values import shown_value, to_json
@@ -28,6 +29,8 @@ from slicebeam.query._tabular import TabularSource
 _FIRST_VALUES = 5
 _SHOWN_SLICES = 3
 _SHOWN_CHUNKS = 10
+# People see a type as a job spells it. JSON keeps TensorFlow's name.
+_JOB_TYPES = {"float32": "float", "float64": "double"}
 _KINDS = {
     "v1": "A V1 checkpoint",
     "v2": "A V2 checkpoint",
@@ -58,16 +61,22 @@ def run(arguments: Namespace) -> Report:
     lines = [
         [
             name,
-            tensor["dtype"],
+            _JOB_TYPES.get(tensor["dtype"], tensor["dtype"]),
             str(tensor["shape"]),
             " ".join(at_most(tensor["slices"], _SHOWN_SLICES)) + ("" if tensor["covered"] else " (gaps)"),
-            ", ".join(map(shown_value, tensor["first_values"])),
+            _shown_first(tensor["first_values"]),
         ]
         for name, tensor in data["tensors"].items()
     ]
     headline = f"{kind} with {plural(len(lines), 'tensor')}."
     table = grid(["Tensor", "Type", "Shape", "Slices", "First values"], lines)
     return Report(to_json(data), stacked(facts(headline, notes), table))
+
+
+def _shown_first(values: list[Any]) -> str:
+    """One vector is enough."""
+    vector = next((value for value in values if isinstance(value, list)), None)
+    return ", ".join(map(shown_value, values[: values.index(vector) + 1] if vector else values))
 
 
 def _describe(path: str) -> dict[str, Any]:
@@ -78,9 +87,28 @@ def _describe(path: str) -> dict[str, Any]:
     try:
         return _checkpoint(path)
     except JobError:
-        if path and _files.has_store(path) and (files := list_inputs(path)):
-            return _query_input(path, files)
-        raise
+        if not (path and _files.has_store(path)):
+            raise
+        if not (files := list_inputs(path)):
+            raise JobError(
+                f"{path}: there is no checkpoint here, and no file matches.\nCheck the path."
+            ) from None
+    return _own_folder(path, files) or _query_input(path, files)
+
+
+def _own_folder(path: str, files: Sequence[InputFile]) -> dict[str, Any] | None:
+    """A run's folder stands for its checkpoint. The other files of an output folder are no source."""
+    paths = {file.path for file in files}
+    for file in files:
+        output, _, inside = file.path.rpartition("/runs/")
+        run = RunFolder(output, inside.partition("/")[0])
+        if file.path == run.index and run.manifest in paths:
+            if all(one.startswith(f"{run.path}/") for one in paths):
+                return _checkpoint(run.checkpoint)
+            raise JobError(
+                f"{path}: this is no checkpoint, but has runs below it.\nGive one, such as {run.path}."
+            )
+    return None
 
 
 def _checkpoint(path: str) -> dict[str, Any]:

@@ -4,14 +4,23 @@ from argparse import Namespace
 
 from slicebeam._text import plural
 from slicebeam.checkpoint import merge_appended_slices
-from slicebeam.checkpoint._open import open_checkpoint
+from slicebeam.checkpoint._open import is_checkpoint_file, open_checkpoint
+from slicebeam.errors import DataError
 from slicebeam.pipeline._commands import Report
 from slicebeam.pipeline._terminal import facts
 
 
 def run(arguments: Namespace) -> Report:
     path = arguments.output or arguments.file
-    merge_appended_slices(arguments.file, path)
+    try:
+        merge_appended_slices(arguments.file, path)
+    except DataError as error:
+        if is_checkpoint_file(arguments.file):
+            raise
+        raise DataError(
+            f"{arguments.file}: this is not an appended-slices file, or its start is damaged.\n"
+            "`slicebeam inspect` tells what it is."
+        ) from error
     with open_checkpoint(path) as merged:
         tensors = merged.tensors
     partial = [name for name, tensor in tensors.items() if not tensor.is_covered]

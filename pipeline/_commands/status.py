@@ -1,6 +1,7 @@
 """`slicebeam status`."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 from slicebeam._text import byte_size, plural
@@ -13,7 +14,7 @@ from slicebeam.pipeline._job_file import load_job
 from slicebeam.pipeline._options import Options
 from slicebeam.pipeline._places import output_folder
 from slicebeam.pipeline._selection import select_inputs
-from slicebeam.pipeline._state import RunRecord, State, read_state
+from slicebeam.pipeline._state import Failure, RunRecord, State, read_state
 from slicebeam.pipeline._terminal import facts, grid, short_path, stacked
 
 _SHOWN_RUNS, _SHOWN_FAILURES = 10, 3
@@ -35,15 +36,17 @@ def run(arguments: Namespace) -> Report:
         "failures": [failure.model_dump() for failure in state.failures],
         "waiting": waits,
     }
-    failures = [f"{format_ms(one.time_ms)} {one.message.splitlines()[0]}" for one in state.failures]
+    failures = state.failures[-_SHOWN_FAILURES:]
+    overtaken = [one for one in failures if _is_overtaken(one, state)]
     summary = {
         "published": state.latest.run_id if state.latest else "none",
         "held by": _hold.describe(lease) if lease else None,
         "unfinished": "the next export finishes it"
         if (state.pending or state.reverting) and not lease
         else None,
-        "waiting": waits.get("error") or _shown_waits(waits),
-        "failures": "\n".join(failures[-_SHOWN_FAILURES:]) or None,
+        "waiting" if job.incremental else "each run": waits.get("error") or _shown_waits(waits, job),
+        "failures": _shown_failures([one for one in failures if one not in overtaken]),
+        "past failures": _shown_failures(overtaken),
     }
     lines = [
         [
@@ -65,6 +68,17 @@ def _described(run: RunRecord, status: str) -> dict[str, Any]:
     return {"status": status, **run.model_dump(exclude={"fingerprint"})}
 
 
+def _is_overtaken(failure: Failure, state: State) -> bool:
+    """Whether a run has succeeded since. An id starts with the second at which its run began."""
+    began = failure.run_id.partition("-")[0]
+    later = (run.run_id.partition("-")[0] > began for run in state.runs if not run.backfill)
+    return not (state.pending or state.reverting) and any(later)
+
+
+def _shown_failures(failures: Sequence[Failure]) -> str | None:
+    return "\n".join(f"{format_ms(one.time_ms)} {one.message.splitlines()[0]}" for one in failures) or None
+
+
 def _waits(job: Job, state: State) -> dict[str, Any]:
     """What the next export would read. A source that cannot be listed must not hide the rest of the status."""
     try:
@@ -79,10 +93,10 @@ def _waits(job: Job, state: State) -> dict[str, Any]:
     }
 
 
-def _shown_waits(waits: dict[str, Any]) -> str:
+def _shown_waits(waits: dict[str, Any], job: Job) -> str:
     changed = f", {waits['changed']:,} of them changed since their export" if waits["changed"] else ""
     not_ready = f"\n{plural(waits['not_ready'], 'file')} not ready" if waits["not_ready"] else ""
-    files = (
-        f"{plural(waits['files'], 'file')} ({byte_size(waits['bytes'])})" if waits["files"] else "nothing new"
-    )
-    return files + changed + not_ready
+    files = f"{plural(waits['files'], 'file')} ({byte_size(waits['bytes'])})"
+    if not job.incremental:
+        return "reads the whole source" + (f": {files}" if waits["files"] else "") + not_ready
+    return (files if waits["files"] else "nothing new") + changed + not_ready

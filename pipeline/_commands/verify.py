@@ -9,10 +9,10 @@ from rich.text import Text
 
 from slicebeam._text import plural
 from slicebeam.bigtable._times import format_ms
-from slicebeam.pipeline._commands import Report
+from slicebeam.pipeline._commands import Report, only_reading
 from slicebeam.pipeline._job_file import load_job
 from slicebeam.pipeline._progress_display import progress
-from slicebeam.pipeline._terminal import facts, grid, shown_json, shown_key, stacked
+from slicebeam.pipeline._terminal import facts, grid, short_table, shown_json, shown_key, stacked
 
 _HEADINGS = {
     "rows_missing": ("row", "missing"),
@@ -25,7 +25,7 @@ _HEADINGS = {
 
 def run(arguments: Namespace) -> Report:
     job = load_job(arguments.job, dict(arguments.set))
-    with progress() as watcher:
+    with progress() as watcher, only_reading():
         from slicebeam.pipeline._runner import Runner
         from slicebeam.pipeline._verify import verify
 
@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> Report:
         checked += f": a sample of the run's {plural(result['rows_in_run'], 'row')}"
     summary = facts(
         f"The table {'differs from' if differs else 'matches'} the checkpoint.",
-        {"run": result["run_id"], "table": result["table"], "checked": checked},
+        {"run": result["run_id"], "table": short_table(result["table"]), "checked": checked},
     )
     sections = [part for kind in _HEADINGS if result[kind] for part in _section(kind, result)]
     return Report(result, stacked(summary, *sections), int(differs))

@@ -25,7 +25,7 @@ class V2Checkpoint:
         with _files.open_read(prefix + INDEX_SUFFIX) as stream:
             index = TableFile(stream, prefix + INDEX_SUFFIX)
             TableReader(index, 0, index.size).verify()
-        import tensorflow as tf
+        from slicebeam._tensorflow import tf
 
         with self._explained("its index"):
             self._reader = tf.compat.v1.train.NewCheckpointReader(local_prefix)
@@ -45,7 +45,7 @@ class V2Checkpoint:
 
     @contextmanager
     def _explained(self, subject: str) -> Iterator[None]:
-        import tensorflow as tf
+        from slicebeam._tensorflow import tf
 
         try:
             yield

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from slicebeam import _binary, _columns
+from slicebeam._tensorflow import tf
 from slicebeam._text import quote
 from slicebeam.protos.views_pb2 import ExampleOutline
 from slicebeam.query._decoder import BadRecord

@@ -64,7 +64,7 @@ def test_a_repeat_in_the_last_row_of_many_passes_is_found(init, monkeypatch):
     names = [f"user-{number % 25_000}" for number in range(25_001)]
     columns = {"id": names, "late": np.arange(25_001) > 20_000, "x": np.zeros(25_001)}
     assert init(columns)["key"] == "{id}#{late}"
-    assert "key of 24,999 rows" in init(columns, "--key", "{late}")["warnings"][0]
+    assert "recurs in 24,999 rows" in init(columns, "--key", "{late}")["warnings"][0]
 
 
 def test_odd_names_and_paths_stay_text_and_unusable_columns_are_named(init, tmp_path):
