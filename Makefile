@@ -1,6 +1,7 @@
 # Every target sets up .venv by itself. It takes only make and Python 3.11 or later.
 PYTHON ?= python3
 VENV ?= .venv
+RESOLUTION ?= highest
 BIN := $(VENV)/bin
 FUZZ ?= checkpoint tfrecord result packed fcv1 lookalikes paddle
 INSTALLED := $(VENV)/.installed
@@ -8,7 +9,7 @@ EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
 PRISM_PACKAGE := github.com/apache/beam/sdks/v2/go/cmd/prism@v2.78.0
 STORAGE_PACKAGE := github.com/fsouza/fake-gcs-server@v1.56.1
 
-.PHONY: test-dask test-prism test-dataflow storage-emulator demo demo-embeddings test test-all-flights test-kills test-huge lint protos schema fuzz bench emulator check-install install
+.PHONY: test-dask test-prism test-dataflow storage-emulator demo demo-embeddings test test-oldest test-all-flights test-kills test-huge lint protos schema fuzz bench emulator check-install install
 
 demo: install
 	$(BIN)/python examples/flights/prepare.py
@@ -20,6 +21,10 @@ demo-embeddings: install
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal --durations 15 $(ARGS)
+
+# With the lowest version that setup.py allows of each dependency.
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest RESOLUTION=lowest-direct
 
 test-all-flights: install
 	SLICEBEAM_ALL_FLIGHTS=1 SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest tests/test_flights.py
@@ -81,7 +86,7 @@ install: $(INSTALLED)
 
 # Without bytecode, importing Beam takes six times as long.
 $(INSTALLED): setup.py | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -e ".[dev,examples]"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --resolution $(RESOLUTION) -e ".[dev,examples]"
 	touch $@
 
 $(BIN)/uv:

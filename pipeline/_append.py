@@ -17,7 +17,6 @@ from slicebeam.pipeline._rejects import RejectLog, check_total
 from slicebeam.pipeline._run import Plan, QueryShard, Run, ShardFile
 from slicebeam.pipeline._survey import Survey
 from slicebeam.query._resume import Consumed, check_unchanged, digest, file_token, joined_token
-from slicebeam.query._source import Shard
 from slicebeam.transforms._stage import Tasks
 
 
@@ -31,26 +30,24 @@ class SplitShards(Tasks):
     def plan(self, run: Run) -> Iterable[QueryShard]:
         return run.shards
 
-    def work(self, task: QueryShard) -> tuple[list[Shard], bytes]:
-        plan, consumed = self._plan, []
+    def work(self, task: QueryShard) -> tuple[list[QueryShard], bytes]:
+        plan, shard, consumed = self._plan, task.spans(), []
         plan.keep_hold()
         if plan.resumption.factory_tokens[task.query] is None:
             naming, hashes = plan.resumption.namings[task.query], plan.resumption.hashes
             consumed = [
-                Consumed.of(span.file, naming, digest(span.file) if hashes else b"") for span in task.shard
+                Consumed.of(span.file, naming, digest(span.file) if hashes else b"") for span in shard
             ]
-        return plan.sources[task.query].split(task.shard), file_token(consumed)
+        parts = plan.sources[task.query].split(shard)
+        tasks = [task if part is shard else QueryShard.of(task.query, part) for part in parts]
+        return tasks, file_token(consumed)
 
-    def gather(self, run: Run, results: list[tuple[list[Shard], bytes]]) -> Run:
-        done = [(task.query, *result) for task, result in zip(run.shards, results, strict=True)]
-        return replace(
-            run,
-            shards=tuple(QueryShard(query, shard) for query, shards, _ in done for shard in shards),
-            consumed=tuple(
-                joined_token(token for own, _, token in done if own == query)
-                for query in range(len(self._plan.sources))
-            ),
-        )
+    def gather(self, run: Run, results: list[tuple[list[QueryShard], bytes]]) -> Run:
+        tokens: list[list[bytes]] = [[] for _ in self._plan.sources]
+        for task, (_, token) in zip(run.shards, results, strict=True):
+            tokens[task.query].append(token)
+        shards = tuple(task for tasks, _ in results for task in tasks)
+        return replace(run, shards=shards, consumed=tuple(map(joined_token, tokens)))
 
 
 class AppendShards(Tasks):
@@ -68,7 +65,7 @@ class AppendShards(Tasks):
         finally:
             # The token must describe the bytes that were read. A file cut short by its writer is not damaged either.
             if self._plan.resumption.hashes and self._plan.resumption.factory_tokens[task.query] is None:
-                check_unchanged(span.file for span in task.shard)
+                check_unchanged(span.file for span in task.spans())
 
     def counted(self, result: ShardFile) -> dict[str, int]:
         return {
@@ -103,7 +100,7 @@ def append_shard(plan: Plan, task: QueryShard) -> ShardFile:
             key_writer = KeyWriter(
                 files.enter_context(_files.publish(path + ".keys", durable=False)), path + ".keys"
             )
-        for read in rebatch(plan.sources[task.query].read(task.shard, rejects.add)):
+        for read in rebatch(plan.sources[task.query].read(task.spans(), rejects.add)):
             plan.keep_hold()
             _progress.advance(plan, read.rows)
             batch, keys = _good_rows(read, entries, rejects.add)

@@ -180,6 +180,8 @@ def _parse_flags(flags: Sequence[str], own_flags: Sequence[str]) -> argparse.Nam
         )
         remedy = f"Did you mean {nearest[0]}?" if nearest else "See --help."
         raise JobError(f"{quote(flag)} is not a flag of Slicebeam's or of Beam's.\n{remedy}")
+    if known.dry_run:  # Only Dataflow heeds it, and any other runner would write.
+        raise JobError("--dry_run does not suit this job.\nFor a dry run, use `slicebeam check`.")
     return known
 
 

@@ -52,7 +52,7 @@ def program() -> NoReturn:
         raise KeyboardInterrupt
 
     # Imports and listings make many objects and no garbage, and would be searched for it again and again.
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(1_000_000, 20, 20)
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
     try:

@@ -37,11 +37,8 @@ class Dataflow(BeamRunner):
         for flag in ("project", "region", "temp_location"):
             if not getattr(known, flag):
                 raise JobError(f"--runner=DataflowRunner needs --{flag}.\nAdd it.")
-        if known.dry_run or known.streaming:
-            raise JobError(
-                f"{'--dry_run' if known.dry_run else '--streaming'} does not suit this job.\n"
-                "Leave it out. For a dry run, use `slicebeam check`."
-            )
+        if known.streaming:
+            raise JobError("--streaming does not suit this job.\nLeave it out.")
         if known.template_location and waits:
             raise JobError(
                 "--template_location starts no job to wait for.\nLeave it out, or use export --no-wait."

@@ -7,7 +7,8 @@ from functools import partial
 from google.protobuf.any_pb2 import Any as Token
 
 from slicebeam import _files
-from slicebeam.errors import DataError, Error, UnavailableError
+from slicebeam._text import quote
+from slicebeam.errors import DataError, Error, JobError, UnavailableError
 from slicebeam.pipeline import _clock, _progress
 from slicebeam.pipeline._folder import RunFolder, keep_last_runs
 from slicebeam.pipeline._hold import Hold, holding
@@ -44,6 +45,8 @@ def export(
     """
     moment = None if as_of is None else _clock.parse_as_of(as_of)
     options = Options(create_table, moment, backfill, force, full_refresh, require_new, save)
+    if isinstance(beam_args, str):
+        raise JobError(f"beam_args is the one text {quote(beam_args)}.\nGive a list of flags.")
     runner = Runner(beam_args, waits=not no_wait)
     return run_export(job if isinstance(job, Job) else load_job(job), options, runner)
 
@@ -127,7 +130,7 @@ def _run(planned: Planned, runner: Runner) -> str:
     from slicebeam.pipeline import _graph
 
     plan, run = planned.plan, planned.run
-    input_bytes = sum(span.file.size for task in run.shards for span in task.shard)
+    input_bytes = sum(task.input_bytes for task in run.shards)
     return runner.run(run, partial(_graph.export, plan), plan.folder.scratch(), input_bytes)
 
 

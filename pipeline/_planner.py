@@ -86,7 +86,7 @@ def plan_run(job: Job, state: State, options: Options, hold: Hold | None = None)
         sparse_step=_sparse_plan.plan_step(sparse, output, state, options, selections) if sparse else None,
     )
     shards = [
-        QueryShard(index, shard)
+        QueryShard.of(index, shard)
         for index, one in enumerate(queries)
         for shard in group_inputs(one.inputs.files)
     ]

@@ -1,5 +1,6 @@
 """The descriptors of a run: what was planned, and how far it has come. They name data and hold none."""
 
+import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -127,8 +128,18 @@ class Plan:
 
 @dataclass(frozen=True)
 class QueryShard:
+    """Its files stay pickled, since most steps only pass it on, and it may name a thousand."""
+
     query: int
-    shard: Shard
+    input_bytes: int
+    _spans: bytes
+
+    @classmethod
+    def of(cls, query: int, shard: Shard) -> "QueryShard":
+        return cls(query, sum(span.file.size for span in shard), pickle.dumps(shard))
+
+    def spans(self) -> Shard:
+        return pickle.loads(self._spans)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from slicebeam._text import quote, suggest
 Location = tuple[str | int, ...]
 
 _SHAPES: dict[type, str] = {dict: "a mapping", list: "a list"}
+# Other systems' names for our types, where the nearest spelling would mislead.
+_SYNONYMS = {"float64": "double", "long": "int64", "bigint": "int64", "text": "string", "binary": "bytes"}
 _EXPECTED = {
     "int_parsing": "a whole number",
     "int_type": "a whole number",
@@ -80,9 +82,9 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     if kind == "missing":
         return f"{quote(str(location[-1]))} is missing.\nAdd it."
     if kind == "literal_error":
-        return (
-            f"{shown} is not one of this key's values.\n{suggest(str(given), _choices_at(model, location))}"
-        )
+        choices, meant = _choices_at(model, location), _SYNONYMS.get(str(given).lower(), "")
+        remedy = suggest(meant if meant in choices else str(given), choices)
+        return f"{shown} is not one of this key's values.\n{remedy}"
     if kind in _EXPECTED:
         return f"found {'nothing' if given is None else shown}.\nWrite {_EXPECTED[kind]}."
     if kind in ("too_short", "string_too_short"):

@@ -48,7 +48,7 @@ def _encode_block(values: NDArray[np.uint64]) -> tuple[NDArray[np.uint8], NDArra
         sizes[len(values) :] = 0
         first, second = sizes[::2].astype(_U64), words.view(_U64) >> 32
         pairs = words.view(_U64) & 0xFFFFFFFF | second << (first << 3)
-        return _join_words(pairs, first + sizes[1::2]), sizes[: len(values)]
+        return _join_words(pairs.view(_U64), first + sizes[1::2]), sizes[: len(values)]
     words, sizes = _as_words(values, longest)
     if longest <= 8:
         return _join_words(words, sizes), sizes

@@ -10,12 +10,12 @@ from slicebeam import _binary, _packed, _wire
 
 def integers(seed):
     rng = np.random.default_rng(seed)
-    count = int(rng.choice([0, 1, 2, 50, 3000, 40_000]))
+    count = int(rng.choice([0, 1, 2, 51, 3000, 70_001]))
     shifts = rng.integers(rng.integers(0, 64), 64, count).astype(np.uint64)
     return rng.integers(0, 2**64, count, np.uint64) >> shifts
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_varints_equal_the_scalar_encoding_and_come_back(seed):
     values = integers(seed)
     plain = [_wire.varint(value) for value in values.tolist()]
@@ -28,6 +28,7 @@ def test_every_length_boundary_comes_back():
     values = [2**bits + step for bits in range(64) for step in (-1, 0)] + [2**64 - 1]
     for stop in range(len(values) + 1):
         column = np.array(values[:stop], np.uint64)
+        assert bytes(_packed.pack_varints(column)) == b"".join(map(_wire.varint, values[:stop]))
         assert _packed.unpack_varints(_packed.pack_varints(column)).tolist() == values[:stop]
 
 
@@ -61,3 +62,21 @@ def test_strings_come_back_even_when_they_look_like_fields(seed):
 def test_a_malformed_list_of_strings_is_refused(payload):
     with pytest.raises(_wire.WireError):
         _packed.split_bytes_fields(8, payload)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_join_of_even_uneven_and_constant_parts_is_that_of_each_row(seed):
+    rng = np.random.default_rng(seed)
+    rows = int(rng.choice([0, 1, 2, 30]))
+
+    def column():
+        sizes = [[0], [1], [8], [200], [1, 3], [2, 0, 4]][rng.integers(6)]
+        values = [rng.bytes(sizes[row % len(sizes)]) for row in range(rows + 2)]
+        return pa.array(values, pa.large_binary(), mask=rng.random(rows + 2) < rng.choice([0, 0, 0, 0.2]))[2:]
+
+    parts = [column(), *(column() if rng.random() < 0.6 else rng.bytes(rng.integers(3)) for _ in range(6))]
+    parts = [parts[index] for index in rng.permutation(rng.integers(1, 8))]
+    lines = zip(
+        *([part] * rows if isinstance(part, bytes) else part.to_pylist() for part in parts), strict=True
+    )
+    assert _binary.join(*parts).to_pylist() == [None if None in line else b"".join(line) for line in lines]

@@ -99,15 +99,17 @@ def _describe(path: str) -> dict[str, Any]:
 def _own_folder(path: str, files: Sequence[InputFile]) -> dict[str, Any] | None:
     """A run's folder stands for its checkpoint. The other files of an output folder are no source."""
     paths = {file.path for file in files}
+    if len(files) == 1 and is_checkpoint_file(files[0].path):
+        return _checkpoint(files[0].path)
     for file in files:
         output, _, inside = file.path.rpartition("/runs/")
         run = RunFolder(output, inside.partition("/")[0])
         if file.path == run.index and run.manifest in paths:
-            if all(one.startswith(f"{run.path}/") for one in paths):
-                return _checkpoint(run.checkpoint)
             raise JobError(
                 f"{path}: this is no checkpoint, but has runs below it.\nGive one, such as {run.path}."
             )
+    if any(file.name == "state.json" for file in files):
+        raise JobError(f"{path}: no run has been committed here.\nSee `slicebeam status` of its job.")
     return None
 
 

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from itertools import repeat
+from operator import getitem
 
 import numpy as np
 import pyarrow as pa
@@ -48,10 +49,10 @@ def change_rows(database: sqlite3.Connection, mutations: Mutations) -> None:
         database.executemany(statement, zip(_blobs(keys), times.tolist(), *bound, strict=False))
 
 
-def _blobs(column: pa.Array) -> Iterator[bytearray | int]:
+def _blobs(column: pa.Array) -> Iterator[object]:
     """sqlite3 binds a bytearray directly, but first looks for an adapter for bytes, which is slow."""
     offsets = _binary.offsets(column).tolist()
     blobs = map(bytearray(_binary.data(column)).__getitem__, map(slice, offsets, offsets[1:]))
     if not column.null_count:
         return blobs
-    return map(tuple.__getitem__, zip(repeat(0), blobs), _columns.validity(column).tolist())
+    return map(getitem, zip(repeat(0), blobs), _columns.validity(column).tolist())

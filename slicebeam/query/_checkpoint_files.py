@@ -10,7 +10,12 @@ from slicebeam.checkpoint._v2 import INDEX_SUFFIX
 from slicebeam.errors import DataError
 from slicebeam.query._source import InputFile
 
-_SAVED_MODEL, _SAVED_VARIABLES = "saved_model.pb", "variables/variables.index"
+# Folders that hold one checkpoint among other files: a SavedModel, and a run of ours in V1 or V2.
+_CONTAINERS = [
+    ("saved_model.pb", "variables/variables.index"),
+    ("manifest.json", "data.ckpt"),
+    ("manifest.json", "data.ckpt.index"),
+]
 _GRAPH_SUFFIX = ".meta"
 
 
@@ -28,8 +33,10 @@ def as_inputs(uri: str, files: list[InputFile]) -> list[InputFile]:
         raise DataError(
             f"{pointer}: this points to {latest}, which is not there.\nGive the checkpoint's own path."
         )
-    if {_SAVED_MODEL, _SAVED_VARIABLES} <= {file.name for file in files}:
-        files = [file for file in files if file.name == _SAVED_VARIABLES]
+    names = {file.name for file in files}
+    for description, checkpoint in _CONTAINERS:
+        if {description, checkpoint} <= names:
+            files = [file for file in files if file.name == checkpoint]
     return _joined([file for file in files if file.path not in pointers] if pointers else files)
 
 

@@ -87,13 +87,13 @@ class Marks:
 
 def _after(places: _Places, first: bool = False) -> _Places:
     """The place that follows each one, and with `first`, the start of the text."""
-    moved = places << 1
+    moved: _Places = places << np.uint64(1)
     moved[1:] |= places[:-1] >> 63
     moved[0] |= first
     return moved
 
 
 def _before(places: _Places) -> _Places:
-    moved = places >> 1
+    moved: _Places = places >> np.uint64(1)
     moved[:-1] |= places[1:] << 63
     return moved

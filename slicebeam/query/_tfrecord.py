@@ -26,7 +26,7 @@ from slicebeam.query._source import Span
 MAX_RECORD_BYTES = (1 << 31) - 1
 
 _BUFFER_BYTES = 1 << 20
-# For a file up to this size, setting that buffer up costs more than it saves.
+# A file up to this size is read in one call.
 _SMALL_FILE_BYTES = 64 << 10
 # The most that is allocated on a header's word, before the file has shown that it holds as much.
 _PIECE_BYTES = 16 << 20
@@ -161,8 +161,9 @@ def _is_header(head: bytes) -> bool:
 def open_records(path: str, size: float = math.inf) -> Iterator[RecordFile]:
     stored: Any
     with _files.explained(path), _files.open_read(path) as stored:
+        is_small = size <= _SMALL_FILE_BYTES
         yield RecordFile(
-            path, stored if size <= _SMALL_FILE_BYTES else io.BufferedReader(stored, _BUFFER_BYTES)
+            path, io.BytesIO(stored.read()) if is_small else io.BufferedReader(stored, _BUFFER_BYTES)
         )
 
 

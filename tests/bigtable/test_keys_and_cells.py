@@ -68,3 +68,11 @@ def test_a_big_endian_key_is_the_raw_number():
 def test_a_wrong_template_is_refused(template, cause):
     with pytest.raises(JobError, match=cause):
         KeyTemplate(template)
+
+
+@pytest.mark.parametrize("digits", [1, 3, 4, 5, 10, 19, 20, 27])
+def test_zero_padded_keys_are_those_of_format(digits):
+    values = [10**power + step for power in range(20) for step in (-1, 0)] + [2**64 - 1]
+    for stop in range(len(values) + 1):
+        keys = KeyTemplate(f"k{{id:0{digits}d}}").render({"id": pa.array(values[:stop], pa.uint64())})
+        assert keys.to_pylist() == [b"k%0*d" % (digits, value) for value in values[:stop]]

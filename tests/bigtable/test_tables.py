@@ -74,3 +74,21 @@ def test_another_programs_database_is_left_alone(tmp_path):
     with pytest.raises(JobError, match="not a Slicebeam table"):
         open_table(f"sqlite:{path}").create(["f"])
     assert path.read_bytes() == before
+
+
+def test_wide_rows_in_no_order_keep_each_cell_in_its_place(created):
+    rng, keys, times = np.random.default_rng(0), [b"c", b"a", b"b"], np.array([7, 8, 9])
+    cells = {
+        b"q'%d" % n: [rng.bytes(n % 3) if rng.random() < 0.8 else None for _ in keys] for n in range(700)
+    }
+    columns = [("f", qualifier, pa.array(values, pa.large_binary())) for qualifier, values in cells.items()]
+    with open_table(created) as table:
+        writer = table.writer()
+        writer.write(Mutations(pa.array(keys, pa.large_binary()), columns, times))
+        writer.flush()
+    assert read_cells(created) == {
+        (key, "f", qualifier): [(time * 1000, value)]
+        for qualifier, values in cells.items()
+        for key, time, value in zip(keys, times, values, strict=True)
+        if value is not None
+    }

@@ -241,3 +241,10 @@ def test_a_missing_checkpoint_is_a_wrong_call(tmp_path):
     for call in (checkpoint.read, checkpoint.merge_appended_slices):
         with pytest.raises(JobError, match="absent"):
             call(tmp_path / "absent")
+
+
+def test_bytes_and_text_give_the_same_file_across_many_blocks(tmp_path):
+    texts = ["é" * (number % 70) for number in range(40_000)]
+    checkpoint.append_slices(tmp_path / "text", ["t"], [""], [np.array(texts, object)])
+    checkpoint.append_slices(tmp_path / "bytes", ["t"], [""], [np.array([*map(str.encode, texts)], object)])
+    assert (tmp_path / "text").read_bytes() == (tmp_path / "bytes").read_bytes()

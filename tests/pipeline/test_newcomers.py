@@ -11,7 +11,7 @@ import pytest
 from rich.console import Console
 
 from slicebeam import JobError
-from slicebeam.pipeline import _hold, load_job
+from slicebeam.pipeline import _hold, export, load_job
 from slicebeam.pipeline._terminal import facts, grid
 from tests.support.emulator import ROOT
 from tests.support.jobs import Project, slicebeam
@@ -46,6 +46,7 @@ def on_screen(shown, width):
         ("export job.yaml --dry_run=true", "slicebeam check"),
         ("check job.yaml --table sqlite:t", "--set table="),
         ("init a.csv b.csv", "glob in quotes"),
+        ("check job.yaml --set queries.0.outputs.fare=float64", 'Did you mean "double"'),
         ("get job.yaml 2", "trip_id=1042"),
         ("export trips.csv", "slicebeam init"),
         ("status out", "a folder, not a job file"),
@@ -142,3 +143,19 @@ _cli.program()
                 shown += piece
     assert b"\x1b[2KWarning: 3 rows\r\n" in shown
     assert not re.search(rb"oneDNN|absl|CUDA|cpu_feature", shown)
+
+
+@pytest.mark.parametrize(("flags", "remedy"), [(["--dry_run=true"], "slicebeam check"), ("--a=1", "a list")])
+def test_beam_flags_from_python_get_the_same_care(exported, flags, remedy):
+    with pytest.raises(JobError, match=remedy):
+        export(exported[0].folder / "job.yaml", beam_args=flags)
+
+
+def test_the_folder_of_a_run_is_a_source_of_its_checkpoint(exported):
+    (run,) = (exported[0].folder / "out" / "runs").glob("*/manifest.json")
+    assert "fare" in slicebeam("init", str(run.parent)).stdout
+
+
+def test_an_output_folder_with_no_run_is_not_taken_for_data(tmp_path):
+    (tmp_path / "state.json").write_text("{}")
+    assert "no run has been committed" in slicebeam("inspect", str(tmp_path)).stderr

@@ -337,3 +337,13 @@ def test_the_jobs_keys_reach_the_reader(read, tmp_path):
     job.write_text("queries:\n- source: a.csv\n  csv: {encoding: klingon}\noutput: out\n")
     with pytest.raises(JobError, match=r"line 3.*encoding"):
         load_job(job)
+
+
+@pytest.mark.parametrize("last", ["FALSE", "fAlSe", " no ", "0"])
+def test_bools_read_the_same_whether_or_not_arrow_knows_their_spelling(read, small_pieces, monkeypatch, last):
+    monkeypatch.setattr(_source, "SHARD_BYTES", 1 << 20)
+    content = "id,on\n" + "1,true\n2,No\n3,\n" * 400 + f"4,NA\n5,{last}\n"
+    assert read(content, types={"id": "int64", "on": "bool"})["on"] == [True, False, None] * 400 + [
+        None,
+        False,
+    ]
