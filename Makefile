@@ -1,7 +1,6 @@
 # Every target sets up .venv by itself. It takes only make and Python 3.11 or later.
 PYTHON ?= python3
 VENV ?= .venv
-RESOLUTION ?= highest
 BIN := $(VENV)/bin
 FUZZ ?= checkpoint tfrecord result packed fcv1 lookalikes paddle
 INSTALLED := $(VENV)/.installed
@@ -24,7 +23,9 @@ test: install
 
 # With the lowest version that setup.py allows of each dependency.
 test-oldest:
-	$(MAKE) test VENV=.venv-oldest RESOLUTION=lowest-direct
+	mkdir -p build
+	sed -n 's/^ *"\([^"]*\)>=\(.*\)",$$/\1==\2.*/p' setup.py > build/oldest.txt
+	$(MAKE) test VENV=.venv-oldest PINS="--resolution lowest-direct --constraint build/oldest.txt"
 
 test-all-flights: install
 	SLICEBEAM_ALL_FLIGHTS=1 SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest tests/test_flights.py
@@ -86,7 +87,7 @@ install: $(INSTALLED)
 
 # Without bytecode, importing Beam takes six times as long.
 $(INSTALLED): setup.py | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --resolution $(RESOLUTION) -e ".[dev,examples]"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode $(PINS) -e ".[dev,examples]"
 	touch $@
 
 $(BIN)/uv:

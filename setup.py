@@ -42,7 +42,7 @@ setup(
         "google-cloud-bigtable>=2.47",
         "google-cloud-storage>=3.4",
         "google-crc32c>=1.7",
-        "grpcio>=1.81",
+        "grpcio>=1.81.1",
         "numpy>=2.2",
         "protobuf>=6.33.5",
         "pyarrow>=23",
