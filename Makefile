@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-FUZZ ?= checkpoint tfrecord result packed fcv1 lookalikes paddle
+FUZZ ?= checkpoint tfrecord result packed fcv1 lookalikes paddle csv rows
 INSTALLED := $(VENV)/.installed
 EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
 PRISM_PACKAGE := github.com/apache/beam/sdks/v2/go/cmd/prism@v2.78.0

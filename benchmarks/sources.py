@@ -1,7 +1,9 @@
 """Reading each source format into checked, typed batches, against the library that only parses it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import tensorflow as tf
 
 from benchmarks import data
 from benchmarks.harness import Bench, Comparison, measure_call, require
-from slicebeam._batch import BATCH_ROWS, Batch, refuse
+from slicebeam._batch import BATCH_ROWS, refuse
 from slicebeam._columns import ValueType
 from slicebeam._convert import normalize_table
 from slicebeam.query._listing import group_inputs, list_inputs
@@ -28,13 +30,10 @@ def run(bench: Bench) -> Iterator[Comparison]:
     trips, path = data.trips(bench.size(1_000_000)), bench.folder / "trips"
 
     pyarrow.parquet.write_table(trips, path)
-    yield compare(bench, "Parquet", path, trips, "pyarrow", pyarrow.parquet.read_table)
+    yield compare(bench, "Parquet", path, trips, "pyarrow's reader", read_parquet)
 
     pyarrow.csv.write_csv(trips, path)
-    types = pyarrow.csv.ConvertOptions(column_types=trips.schema)
-    yield compare(
-        bench, "CSV", path, trips, "pyarrow", lambda path: pyarrow.csv.read_csv(path, None, None, types)
-    )
+    yield compare(bench, "CSV", path, trips, "pyarrow's reader", partial(read_csv, schema=trips.schema))
 
     # A tf.Example has no doubles and no bools.
     examples = trips.select(list(_FEATURES))[: bench.size(300_000)]
@@ -43,34 +42,41 @@ def run(bench: Bench) -> Iterator[Comparison]:
 
 
 def compare(
-    bench: Bench, noun: str, path: Path, table: pa.Table, peer: str, read: Callable[[Path], Any]
+    bench: Bench, noun: str, path: Path, table: pa.Table, peer: str, read: Callable[[Path], Iterator[Any]]
 ) -> Comparison:
-    wanted = normalize_table(table, noun)
-    declared = [Declared(name, name, ValueType.of(column).name) for name, column in wanted.items()]
-    for parts in ([batch.columns for batch in read_source(path, declared)], read(path)):
-        require(as_columns(parts) == wanted, f"{noun} was read wrongly.")
-    costs = bench.in_turns(
-        lambda: measure_call(lambda: list(read_source(path, declared))),
-        lambda: measure_call(lambda: read(path)),
-    )
+    """Both sides stream batches and keep none, which is also the peers' cheapest way."""
+    types = {name: ValueType.of(column) for name, column in normalize_table(table, noun).items()}
+    readers = [partial(read_source, path, types), partial(read, path)]
+    for reader in readers:
+        found = pa.concat_tables(map(pa.table, reader())).cast(table.schema)
+        require(found.equals(table), f"{noun} was read wrongly.")
+    costs = bench.in_turns(*(partial(measure_call, partial(_exhaust, reader)) for reader in readers))
     work = f"Reading {len(table):,} rows of {noun}"
     return Comparison(work, peer, "CPU ms", *(cost.cpu_s * 1000 for cost in costs), at_most=1.5)
 
 
-def read_source(path: Path, declared: Sequence[Declared]) -> Iterator[Batch]:
+def _exhaust(reader: Callable[[], Iterator[Any]]) -> None:
+    deque(reader(), maxlen=0)
+
+
+def read_source(path: Path, types: Mapping[str, ValueType]) -> Iterator[dict[str, pa.Array]]:
     """As a job does: lists the files, tells their format, splits them and reads the shards."""
     files = list_inputs(str(path))
-    source = open_source(files, declared, aligned=True)
+    source = open_source(
+        files, [Declared(name, name, kind.name) for name, kind in types.items()], aligned=True
+    )
     for group in group_inputs(files):
         for shard in source.split(group):
-            yield from source.read(shard, refuse)
+            yield from (dict(batch.columns) for batch in source.read(shard, refuse))
 
 
-def as_columns(parts: pa.Table | list[dict[str, Any]]) -> dict[str, pa.Array]:
-    table = parts if isinstance(parts, pa.Table) else pa.concat_tables(map(pa.table, parts))
-    return dict(
-        normalize_table(table.set_column(len(table.schema) - 1, "zone", table["zone"].cast("string")), "")
-    )
+def read_parquet(path: Path) -> Iterator[pa.RecordBatch]:
+    return pyarrow.parquet.ParquetFile(path).iter_batches(use_threads=False)
+
+
+def read_csv(path: Path, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    options = pyarrow.csv.ReadOptions(use_threads=False)
+    return iter(pyarrow.csv.open_csv(path, options, None, pyarrow.csv.ConvertOptions(column_types=schema)))
 
 
 def write_examples(path: Path, table: pa.Table) -> None:
@@ -85,8 +91,8 @@ def write_examples(path: Path, table: pa.Table) -> None:
             writer.write(example.SerializeToString())
 
 
-def parse_examples(path: Path) -> list[dict[str, np.ndarray]]:
+def parse_examples(path: Path) -> Iterator[dict[str, np.ndarray]]:
     features = {name: tf.io.FixedLenFeature([], dtype) for name, dtype in _FEATURES.items()}
     records = tf.data.TFRecordDataset(str(path)).batch(BATCH_ROWS)
     parsed = (tf.io.parse_example(batch, features) for batch in records)
-    return [{name: batch[name].numpy() for name in features} for batch in parsed]
+    return ({name: batch[name].numpy() for name in features} for batch in parsed)

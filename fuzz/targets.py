@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from fuzz import csv_target, rows_target
 from slicebeam import DataError, _packed, _wire, checkpoint, query
 from slicebeam._columns import Output, ValueType
 from slicebeam.checkpoint import _extents, _table_reader
@@ -200,4 +201,6 @@ TARGETS: dict[str, tuple[Callable[[Path], list[bytes]], Callable[[bytes], None]]
     "fcv1": (fcv1_seeds, parse_fcv1),
     "lookalikes": (result_seeds, parse_lookalikes),
     "paddle": (paddle_seeds, parse_paddle),
+    "csv": (csv_target.seeds, csv_target.parse),
+    "rows": (rows_target.seeds, rows_target.parse),
 }

@@ -159,6 +159,8 @@ def _decimal_texts(decimals: pa.Array) -> pa.Array:
 
 def _not_utf8(texts: pa.Array) -> Misfits:
     raw = texts.view(pa.large_binary())
+    if np.frombuffer(_binary.data(raw), np.uint8).max(initial=0) < 128:
+        return {}
     bad = failing_rows(raw, lambda part: part.cast(pa.large_string()))
     return {index: f"holds {quote(raw[index].as_py())}, which is not UTF-8" for index in bad}
 

@@ -1,0 +1,46 @@
+"""CSV text: it is read or refused with an error of ours, and how it is cut into pieces changes nothing."""
+
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+from slicebeam import Error
+from slicebeam._batch import Reject
+from slicebeam.query import _csv, _csv_text, _source  # noqa: F401 (loaded now, to be instrumented)
+from slicebeam.query._open import open_source
+from slicebeam.query._source import Declared, InputFile, Span
+
+_TYPED = [Declared("a", "a", "int64"), Declared("b", "b", "bool"), Declared("c", "c", "string")]
+
+
+def seeds(_: Path) -> list[bytes]:
+    return [
+        b'a,b,c\n1,true,"x,y"\n-20,No,"q""\n"\n\n,,\n3,,z\n007,1,""\n',
+        b'\xef\xbb\xbfTitle\r\n\r\na;b;c\r\n1.234,5;y;2024-01-02\r\n(3);n; "x" \r\nTotal;1;2\r\n',
+        "a\tb\tc\n1\t0\té\n2\tNA\n".encode("utf-16"),
+    ]
+
+
+def parse(data: bytes) -> None:
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(data[1:] if data[:1] == b"\0" else data)
+        file.flush()
+        declared = None if data[:1] == b"\0" else _TYPED
+        whole = _read(InputFile(file.name, "input", file.tell(), 0), declared)
+        with mock.patch.object(_csv_text, "PIECE_BYTES", 24), mock.patch.object(_source, "SHARD_BYTES", 40):
+            assert _read(InputFile(file.name, "input", file.tell(), 0), declared) == whole
+
+
+def _read(file: InputFile, declared: list[Declared] | None) -> tuple[str, list[int | None]] | None:
+    """Each row with its number, and the numbers of the rejects. None if the file is refused."""
+    rows: list[object] = []
+    rejects: list[Reject] = []
+    try:
+        source = open_source([file], declared, aligned=True, format="csv")
+        for shard in source.split((Span(file),)):
+            for batch in source.read(shard, rejects.append):
+                columns = [column.to_pylist() for column in batch.columns.values()]
+                rows += zip(batch.origins[:, 2].tolist(), *columns, strict=True)
+    except Error:
+        return None
+    return repr(rows), sorted(reject.place.row for reject in rejects)
