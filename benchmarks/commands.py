@@ -13,7 +13,7 @@ from benchmarks.harness import Bench, Comparison, Cost, measure, median, require
 def run(bench: Bench) -> Iterator[Comparison]:
     yield start_up(replace(bench, repeats=3 * bench.repeats))
     yield from tables_and_verify(bench)
-    yield second_core(bench)
+    yield from second_core(bench)
 
 
 def start_up(bench: Bench) -> Comparison:
@@ -48,9 +48,9 @@ def tables_and_verify(bench: Bench) -> Iterator[Comparison]:
         )
 
 
-def second_core(bench: Bench) -> Comparison:
+def second_core(bench: Bench) -> Iterator[Comparison]:
     """Into a server that only acknowledges, because the emulator would take a core for itself."""
-    rows = bench.size(10_000_000)
+    rows = bench.size(5_000_000)
     job = _job(bench.folder / "cores", rows)
 
     def export(*flags: str) -> Cost:
@@ -59,9 +59,10 @@ def second_core(bench: Bench) -> Comparison:
         require(sum(counts) == rows, f"The server saw {sum(counts):,} rows of {rows:,}.")
         return cost
 
-    default, alone = bench.in_turns(export, lambda: export("--direct_num_workers=1"))
-    work = f"Export of {rows:,} rows, with {default.cpu_s / default.wall_s:.2f} cores busy"
-    return Comparison(work, "One worker", "wall s", default.wall_s, alone.wall_s)
+    threads, alone = bench.in_turns(lambda: export("--direct_num_workers=2"), export)
+    work = f"Export of {rows:,} rows with two threads"
+    yield Comparison(work, "One thread, the default", "wall s", threads.wall_s, alone.wall_s)
+    yield Comparison("The same", "One thread, the default", "CPU s", threads.cpu_s, alone.cpu_s)
 
 
 def _job(folder: Path, rows: int, table: str = tables.URL) -> Path:

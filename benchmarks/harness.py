@@ -57,7 +57,9 @@ class Comparison:
         if self.theirs is None:
             return [self.work, self.peer, ours, "not run", "", "", ""]
         if self.times_less:
-            ratio, target = f"{_figure(self.theirs / self.ours)}x less", f"{self.times_less:g}x less"
+            lead = self.theirs / self.ours
+            ratio = f"{_figure(lead)}x less" if lead >= 1 else f"{1 / lead:.2f}x"
+            target = "less" if self.times_less == 1 else f"{self.times_less:g}x less"
             is_met = self.theirs >= self.ours * self.times_less
         else:
             ratio = f"{self.ours / self.theirs:.2f}x"

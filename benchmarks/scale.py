@@ -32,9 +32,7 @@ def run(bench: Bench) -> None:
         measured = []
         for _ in range(repeats):
             with acknowledging() as counts:
-                cost, peak_mib = measure_with_memory(
-                    [sys.executable, ROOT / "run.py", "export", job, "--direct_num_workers=2"]
-                )
+                cost, peak_mib = measure_with_memory([sys.executable, ROOT / "run.py", "export", job])
                 measured.append((*cost, peak_mib))
             if sum(counts) != (part + 1) * rows:
                 sys.exit(f"The server saw {sum(counts):,} rows of {(part + 1) * rows:,}.")
@@ -46,7 +44,7 @@ def run(bench: Bench) -> None:
     ]
     ratios = [f"{large / small:.2f}" for small, large in zip(*costs, strict=True)]
     print_table(
-        f"scale: two threads, median of {repeats}.",
+        f"scale: median of {repeats}.",
         ["Rows", "CPU, s", "Wall, s", "Peak, MiB"],
         [*lines, ["Ratio", *ratios]],
     )

@@ -20,9 +20,9 @@ from slicebeam.pipeline._job import Job
 
 # Beam's DirectRunner would first try to download Prism.
 _LOCAL_RUNNERS = {"", "direct", "directrunner", "fnapirunner", "switchingdirectrunner"}
-# Below this, starting worker threads costs more than they gain.
-_THREADED_INPUT_BYTES = 64 << 20
-# Threads overlap only in NumPy, Arrow and waiting, so more of them would add memory and no speed.
+# Threads pay where a run waits for the network. Over local files they only add CPU, by contending for the GIL.
+_THREADED_REMOTE_BYTES = 64 << 20
+# More would add memory and no speed.
 _MAX_THREADS = 4
 
 
@@ -76,14 +76,14 @@ class BeamRunner:
         """Whether a graph is only saved, for the service to start. There must then be exactly one."""
         return False
 
-    def launch(self, build: Callable[[beam.Pipeline], None], input_bytes: int = 0) -> Any:
-        result = self._submit(build, self._flags + self._default_flags(input_bytes))
+    def launch(self, build: Callable[[beam.Pipeline], None], remote_bytes: int = 0) -> Any:
+        result = self._submit(build, self._flags + self._default_flags(remote_bytes))
         self.may_be_running = not self.is_local
         return result
 
-    def run(self, build: Callable[[beam.Pipeline], None], input_bytes: int) -> Error | None:
+    def run(self, build: Callable[[beam.Pipeline], None], remote_bytes: int) -> Error | None:
         """Returns how a remote runner says that the job has failed. The job's own outcome may say more."""
-        result = self.launch(build, input_bytes)
+        result = self.launch(build, remote_bytes)
         failure = None
         try:
             self._wait(result)
@@ -135,7 +135,7 @@ class BeamRunner:
     def _log(self) -> str:
         return self.job.get("job_url") or "the runner's log"
 
-    def _default_flags(self, input_bytes: int) -> list[str]:
+    def _default_flags(self, remote_bytes: int) -> list[str]:
         if not self.is_local:
             return []
         given = {flag.partition("=")[0] for flag in self._flags}
@@ -144,7 +144,7 @@ class BeamRunner:
             if "--direct_running_mode" in given:
                 parallel = self._known.direct_running_mode != "in_memory"
             else:
-                parallel = input_bytes >= _THREADED_INPUT_BYTES
+                parallel = remote_bytes >= _THREADED_REMOTE_BYTES
             workers = min(os.cpu_count() or 1, _MAX_THREADS) if parallel else 1
         threads = workers != 1 and "--direct_running_mode" not in given
         return [f"--direct_num_workers={workers}"] + ["--direct_running_mode=multi_threading"] * threads

@@ -130,8 +130,8 @@ def _run(planned: Planned, runner: Runner) -> str:
     from slicebeam.pipeline import _graph
 
     plan, run = planned.plan, planned.run
-    input_bytes = sum(task.input_bytes for task in run.shards)
-    return runner.run(run, partial(_graph.export, plan), plan.folder.scratch(), input_bytes)
+    remote_bytes = sum(task.remote_bytes for task in run.shards)
+    return runner.run(run, partial(_graph.export, plan), plan.folder.scratch(), remote_bytes)
 
 
 def _nothing_new(planned: Planned) -> Manifest:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
+from slicebeam import _files
 from slicebeam._columns import ValueType
 from slicebeam.bigtable._layout import RowLayout
 from slicebeam.bigtable._table import Counts, Settings
@@ -131,12 +132,13 @@ class QueryShard:
     """Its files stay pickled, since most steps only pass it on, and it may name a thousand."""
 
     query: int
-    input_bytes: int
+    remote_bytes: int
     _spans: bytes
 
     @classmethod
     def of(cls, query: int, shard: Shard) -> "QueryShard":
-        return cls(query, sum(span.file.size for span in shard), pickle.dumps(shard))
+        remote_bytes = sum(span.file.size for span in shard if _files.is_remote(span.file.path))
+        return cls(query, remote_bytes, pickle.dumps(shard))
 
     def spans(self) -> Shard:
         return pickle.loads(self._spans)

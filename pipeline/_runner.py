@@ -54,7 +54,7 @@ class Runner:
         with _files.explained():
             self._beam.launch(lambda pipeline: from_descriptor(pipeline, None, graph, None, fails=True))
 
-    def run(self, start: object, graph: Callable[[Any], Any], scratch: str, input_bytes: int) -> Any:
+    def run(self, start: object, graph: Callable[[Any], Any], scratch: str, remote_bytes: int) -> Any:
         """Sends one descriptor down the graph, which must end in something that JSON can hold."""
         from slicebeam.transforms._stage import from_descriptor, load_outcome
 
@@ -62,7 +62,7 @@ class Runner:
         fails = self._beam.shows_failure
         with _files.explained():
             failure = self._beam.run(
-                lambda root: from_descriptor(root, start, graph, path, fails), input_bytes
+                lambda root: from_descriptor(root, start, graph, path, fails), remote_bytes
             )
         if failure and not _files.stat(path):
             raise failure

@@ -122,7 +122,9 @@ class SqliteTable(Table):
     def _transaction(self, write: bool, create: bool = False) -> Iterator[sqlite3.Connection]:
         uri = f"{Path(self._path).as_uri()}?mode={'rwc' if create else 'rw'}"
         try:
-            with closing(sqlite3.connect(uri, _LOCK_TURN_S, isolation_level=None, uri=True)) as database:
+            with closing(
+                sqlite3.connect(uri, timeout=_LOCK_TURN_S, isolation_level=None, uri=True)
+            ) as database:
                 self._begin(database, write)
                 yield database
                 database.execute("COMMIT")

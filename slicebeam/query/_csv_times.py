@@ -89,7 +89,9 @@ def _times(
     else:
         day, month = number("day"), number("month")
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-    first, following = (one.astype("datetime64[D]").astype(np.int64) for one in (months, months + 1))
+    first, following = (
+        one.astype("datetime64[D]").astype(np.int64) for one in (months, months + np.timedelta64(1, "M"))
+    )
     hour, minute, second = number("hour"), number("minute"), number("second")
     fits = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
     half = pc.ascii_lower(parts["half"])

@@ -210,7 +210,8 @@ def test_a_merge_holds_one_entry_and_an_append_reads_none(tmp_path):
     checkpoint.merge_appended_slices(path)
     merging = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert appending < entry.nbytes / 8
+    # From Python 3.14, each of its two open files has a buffer of an eighth of that.
+    assert appending < entry.nbytes / 3
     assert merging < 2 * entry.nbytes
 
 
