@@ -1,13 +1,11 @@
 """Prints the table of Slicebeam against its peers, or runs the named benchmarks."""
 
 import argparse
-import importlib
+import multiprocessing
 import os
-import sys
-import tempfile
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks.harness import Bench, Comparison, describe_machine, print_comparisons
+from benchmarks.harness import Comparison, describe_machine, print_comparisons, run_benchmark
 
 # Each is a module of this package with `run(bench)`. These yield the lines of one table.
 COMPARED = ["sink", "tensors", "sources", "commands", "pipelines"]
@@ -32,11 +30,9 @@ def main() -> None:
     print(describe_machine(), flush=True)
     comparisons: list[Comparison] = []
     for name in arguments.names or COMPARED:
-        benchmark = importlib.import_module(f"benchmarks.{name}")
-        with tempfile.TemporaryDirectory(prefix=f"slicebeam-{name}-") as folder:
-            for comparison in benchmark.run(Bench(Path(folder), arguments.scale, arguments.repeats)) or ():
-                print(" | ".join(comparison.cells()), file=sys.stderr, flush=True)
-                comparisons.append(comparison)
+        # A process of its own, since what one leaves in the allocator changes the next one's page faults.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            comparisons += process.submit(run_benchmark, name, arguments.scale, arguments.repeats).result()
     if comparisons:
         print_comparisons(comparisons)
 

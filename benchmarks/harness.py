@@ -1,5 +1,6 @@
 """What the benchmarks share: measuring a command, and printing the results."""
 
+import importlib
 import importlib.metadata
 import os
 import platform
@@ -71,6 +72,16 @@ class Comparison:
 
 def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def run_benchmark(name: str, scale: float, repeats: int) -> list[Comparison]:
+    """Shows each line as it comes, since the whole table takes long."""
+    benchmark, comparisons = importlib.import_module(f"benchmarks.{name}"), []
+    with tempfile.TemporaryDirectory(prefix=f"slicebeam-{name}-") as folder:
+        for comparison in benchmark.run(Bench(Path(folder), scale, repeats)) or ():
+            print(" | ".join(comparison.cells()), file=sys.stderr, flush=True)
+            comparisons.append(comparison)
+    return comparisons
 
 
 def require(is_so: bool, otherwise: str) -> None:

@@ -14,6 +14,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Locale;
+import java.util.logging.LogManager;
 
 /**
  * Writes the benchmark's trips with the bulk batcher of Google's client, which Beam's BigtableIO
@@ -46,6 +47,7 @@ public final class BulkBatcher {
   public static void main(String[] arguments) throws Exception {
     List<Trip> trips = Files.lines(Path.of(arguments[0])).map(Trip::parse).toList();
     long micros = Long.parseLong(arguments[1]) * 1000;
+    LogManager.getLogManager().reset();
     String[] emulator = System.getenv("BIGTABLE_EMULATOR_HOST").split(":");
     BigtableDataSettings settings =
         BigtableDataSettings.newBuilderForEmulator(emulator[0], Integer.parseInt(emulator[1]))

@@ -11,9 +11,11 @@ from slicebeam.query._tabular import TabularSource
 
 
 def as_rows(source: Source, implicit: Sequence[str]) -> Source:
-    """What `open_source` would have given with `aligned` and these `implicit` columns."""
+    """With outputs of one length, and with each `implicit` column that is not yet an output's name."""
     names = {output.name for output in source.outputs}
-    extra = tuple(implicit_output(Declared(name, name)) for name in implicit if name not in names)
+    extra = tuple(
+        implicit_output(Declared(name, name)) for name in dict.fromkeys(implicit) if name not in names
+    )
     if isinstance(source, WithImplicitColumns):
         return replace(source, added=source.added + extra, outputs=source.outputs + extra)
     if isinstance(source, ResultsSource) and isinstance(source.decoder, ResultDecoder):

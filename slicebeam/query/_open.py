@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slicebeam.errors import JobError
+from slicebeam.query._as_rows import as_rows
 from slicebeam.query._detect import detect_format
 from slicebeam.query._direct import DirectDecoder
 from slicebeam.query._format import Columns, Format, Request
@@ -46,22 +47,19 @@ def open_source(
     if direct:
         stored = ResultsSource(items, DirectDecoder(direct))
     elif format == "results":
-        stored = open_results(items, files, from_files, aligned or bool(added or implicit))
+        stored = open_results(items, files, from_files, aligned or bool(added))
     else:
         request = Request(files, from_files, options=options or {})
         reader, columns = open_format(format, request)
         stored = TabularSource(reader, choose_outputs(request, columns))
 
-    by_name = {output.name: output for output in (*stored.outputs, *added)}
-    outputs = [by_name[o.name] for o in declared or stored.outputs if o.name in by_name]
-    extra = [implicit_output(Declared(name, name)) for name in dict.fromkeys(implicit) if name not in by_name]
-    if not added and not extra:
-        return stored
-    if from_files == []:
+    if from_files == [] and (added or implicit):
         raise JobError(
             "A query's only outputs are _file or _row, which do not tell how many rows it has.\n"
             "Add an output that is stored in its files."
         )
-    return WithImplicitColumns(
-        stored, (*added, *extra), (*outputs, *extra), counts_rows=not isinstance(stored, TabularSource)
-    )
+    if added:
+        by_name = {output.name: output for output in (*stored.outputs, *added)}
+        outputs = tuple(by_name[o.name] for o in declared or () if o.name in by_name)
+        stored = WithImplicitColumns(stored, tuple(added), outputs, not isinstance(stored, TabularSource))
+    return as_rows(stored, implicit) if implicit else stored
