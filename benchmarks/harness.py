@@ -144,7 +144,7 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]
 def print_comparisons(comparisons: Iterable[Comparison]) -> None:
     header = ["Work", "Against", "Slicebeam", "Peer", "Ratio", "Target", ""]
     print_table(
-        "In every line, both sides gave the same output.", header, [one.cells() for one in comparisons]
+        "Each output was checked: see docs/performance.md.", header, [one.cells() for one in comparisons]
     )
 
 

@@ -23,6 +23,7 @@ from slicebeam.checkpoint._chunks import ChunkWriter
 from slicebeam.pipeline._load import Load, Part
 from slicebeam.pipeline._write import plan_lanes
 from slicebeam.transforms._sink import SinkFn
+from tests.support.emulator import create_table
 
 JAVA = ROOT / "benchmarks" / "java"
 
@@ -51,7 +52,7 @@ def run(bench: Bench) -> Iterator[Comparison]:
         "replay": lambda: measure_call(lambda: replay(requests)),
     }
     if command := java_command(bench.folder, trips):
-        writers["Java"] = lambda: Cost(*map(float, subprocess.check_output(command).split()))
+        writers["Java"] = lambda: run_java(command)
     ours, replayed, *java = bench.in_turns(*(into_empty_table(*writer) for writer in writers.items()))
     require(len(set(contents.values())) == 1, f"The tables differ: {contents}.")
     require(contents["replay"].cells == 5 * len(trips), f"The tables lack cells: {contents}.")
@@ -88,6 +89,11 @@ def replay(requests: Sequence[bytes]) -> None:
     with tables.channel() as channel, ThreadPoolExecutor(IN_FLIGHT) as threads:
         mutate_rows = channel.unary_stream("/google.bigtable.v2.Bigtable/MutateRows")
         list(threads.map(lambda request: list(mutate_rows(request)), requests))
+
+
+def run_java(command: Sequence[str | Path]) -> Cost:
+    create_table("bigtable://p/i/warm-up", [tables.FAMILY])
+    return Cost(*map(float, subprocess.check_output(command).split()))
 
 
 def java_command(folder: Path, trips: pa.Table) -> list[str | Path] | None:

@@ -55,8 +55,7 @@ def lay_out_entries(
                 raise JobError('the rows of a sparse table take neither "delete" nor event time.\nRemove it.')
             rows.append(_lay_out(keys, query, by_query[query], rows))
     if sparse:
-        every = {name: kind for types in by_query for name, kind in types.items()}
-        _sparse_plan.check_rows(job, sparse, rows, every)
+        _sparse_plan.check_rows(job, sparse, rows)
     return queries, tuple(rows), sparse
 
 

@@ -72,9 +72,8 @@ def _with_table(plan: Plan, run: Run) -> Run:
     if plan.table is not None and plan.rows:
         with open_table(plan.table, plan.settings) as table:
             families = prepare_table(table, plan.families, plan.create_table, _survey.split_keys(surveys))
-    warnings = tuple(
-        _survey.time_warnings([rows.layout for rows in plan.rows], surveys, run.timestamp_ms, families)
-    )
+    layouts = [rows.layout for rows in plan.rows]
+    warnings = (*run.warnings, *_survey.time_warnings(layouts, surveys, run.timestamp_ms, families))
     for warning in warnings:
         _progress.warn(warning)
     return replace(run, warnings=warnings)

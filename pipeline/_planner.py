@@ -95,6 +95,7 @@ def plan_run(job: Job, state: State, options: Options, hold: Hold | None = None)
         _timestamp(state, options, rows),
         changed=tuple(file.path for selection in selections for file in selection.changed),
         waiting=sum(len(selection.waiting) for selection in selections),
+        warnings=tuple(_sparse_plan.overlap_warnings(sparse, rows, plan.types)) if sparse else (),
     )
     if shards and table is not None and rows and not plan.create_table:
         with open_table(table, plan.settings) as connected:

@@ -1,6 +1,7 @@
 """Plans a sparse table's step. It cannot be reverted, so whatever could spoil it is refused beforehand."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -33,13 +34,23 @@ def check_flags(job: Job, options: Options) -> None:
         )
 
 
-def check_rows(job: Job, sparse: Sparse, rows: Sequence[Rows], types: Mapping[str, ValueType]) -> None:
+def check_rows(job: Job, sparse: Sparse, rows: Sequence[Rows]) -> None:
     for index, entry in enumerate(rows):
         if entry.query == sparse.query:
             with job._file.blaming("rows", index):
                 _check_largest_id(sparse, entry.layout)
-                for other in (*rows[:index], *rows[index + 1 :]):
-                    _check_apart(entry, other, types)
+                for other in _rivals(entry, rows):
+                    if other.query != sparse.query and _key_form(other.layout) == _key_form(entry.layout):
+                        raise JobError("\n".join(_spoils(other.layout, "would")))
+
+
+def overlap_warnings(sparse: Sparse, rows: Sequence[Rows], types: Mapping[str, ValueType]) -> Iterator[str]:
+    """Templates that differ make the same key only of certain values, which the job may never have."""
+    for entry in rows:
+        for other in _rivals(entry, rows) if entry.query == sparse.query else ():
+            if could_collide(entry.layout.key, other.layout.key, types):
+                cause, remedy = _spoils(other.layout, "could, for some values,")
+                yield f"sparse: {cause} {remedy}"
 
 
 def _check_largest_id(sparse: Sparse, layout: RowLayout) -> None:
@@ -49,15 +60,23 @@ def _check_largest_id(sparse: Sparse, layout: RowLayout) -> None:
         raise JobError(f"for id {largest[0]}, {fault.reason}.\n{fault.remedy}")
 
 
-def _check_apart(own: Rows, other: Rows, types: Mapping[str, ValueType]) -> None:
+def _rivals(own: Rows, rows: Sequence[Rows]) -> list[Rows]:
     """The check for duplicates sees only one run, and the table holds the rows of all."""
-    key, deletes = other.layout.key, other.layout.deletes
-    if (deletes or shared_cells(own, other)) and could_collide(own.layout.key, key, types):
-        raise JobError(
-            f"the entry with the key {quote(key.text)} can make the same row keys. It would "
-            f"{'delete' if deletes else 'write'} cells of the sparse table, which would then differ from the "
-            f"stored one.\nGive it another key prefix{'' if deletes else ', family or qualifier'}."
-        )
+    return [
+        other for other in rows if other is not own and (other.layout.deletes or shared_cells(own, other))
+    ]
+
+
+def _key_form(layout: RowLayout) -> tuple[str, int | None]:
+    return re.sub(r"\{[^{}]*\}", "{}", layout.key.text), layout.key.salt
+
+
+def _spoils(rival: RowLayout, surely: str) -> tuple[str, str]:
+    return (
+        f"the entry with the key {quote(rival.key.text)} {surely} {'delete' if rival.deletes else 'write'} cells "
+        "of the sparse table, which would then differ from the stored one.",
+        f"Give it another key prefix{'' if rival.deletes else ', family or qualifier'}.",
+    )
 
 
 def check_no_row_is_lost(job: Job, queries: Sequence[OpenQuery]) -> None:

@@ -56,7 +56,17 @@ def _parse(given: Spelled, place: str) -> dict[str, OutputKeys]:
                 f'{place}: {quote(name)} has the type {spelled!r}.\nGive a type\'s name, such as "float".'
             )
     try:
-        return _Argument.model_validate({"outputs": given}).outputs
+        return _Argument.model_validate(
+            {"outputs": {name: _plain(one) for name, one in given.items()}}
+        ).outputs
     except ValidationError as invalid:
         location, mistake = first_mistake(_Argument, invalid)
         raise JobError(f"{place} ({printable('.'.join(map(str, location[1:])))}): {mistake}") from None
+
+
+def _plain(spelled: str | Mapping[str, Any] | None) -> str | dict[str, Any] | None:
+    """As Python reads them, an empty column is none, and any value says whether an output is required."""
+    if not isinstance(spelled, Mapping):
+        return spelled
+    keys = {key: value for key, value in spelled.items() if (key, value) != ("column", "")}
+    return keys | {"required": bool(keys["required"])} if "required" in keys else keys

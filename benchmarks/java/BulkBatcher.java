@@ -1,4 +1,3 @@
-import com.google.api.gax.batching.Batcher;
 import com.google.cloud.bigtable.data.v2.BigtableDataClient;
 import com.google.cloud.bigtable.data.v2.BigtableDataSettings;
 import com.google.cloud.bigtable.data.v2.models.RowMutationEntry;
@@ -57,12 +56,11 @@ public final class BulkBatcher {
             .build();
     var system = (OperatingSystemMXBean) ManagementFactory.getOperatingSystemMXBean();
     try (BigtableDataClient client = BigtableDataClient.create(settings)) {
-      // The timed pass writes these cells again, at the same timestamp.
-      write(client, trips.subList(0, Math.min(WARM_UP_ROWS, trips.size())), micros);
+      write(client, "warm-up", trips.subList(0, Math.min(WARM_UP_ROWS, trips.size())), micros);
       System.gc();
       long cpu = system.getProcessCpuTime();
       long wall = System.nanoTime();
-      write(client, trips, micros);
+      write(client, "t", trips, micros);
       System.out.printf(
           Locale.ROOT,
           "%f %f%n",
@@ -71,10 +69,10 @@ public final class BulkBatcher {
     }
   }
 
-  private static void write(BigtableDataClient client, List<Trip> trips, long micros)
+  private static void write(BigtableDataClient client, String table, List<Trip> trips, long micros)
       throws InterruptedException {
     // Closing waits for every row, and throws if one has failed.
-    try (Batcher<RowMutationEntry, Void> batcher = client.newBulkMutationBatcher(TableId.of("t"))) {
+    try (var batcher = client.newBulkMutationBatcher(TableId.of(table))) {
       for (Trip trip : trips) {
         batcher.add(
             RowMutationEntry.create(key(trip.id))

@@ -7,6 +7,8 @@ from slicebeam._columns import NUMPY_TYPES, ValueType
 from slicebeam.bigtable._keys import KeyTemplate
 
 _DIGITS, _HEX_DIGITS, _ANY = b"0123456789", b"0123456789abcdef", bytes(range(256))
+# The characters of the longest integer. Padded to as many, all have the same length.
+_LONGEST = 20
 
 
 class _Place(NamedTuple):
@@ -46,4 +48,6 @@ def _places(key: KeyTemplate, types: Mapping[str, ValueType]) -> Iterator[_Place
             yield from [_Place(_ANY)] * NUMPY_TYPES[kind.name].itemsize
         else:
             digits = _HEX_DIGITS if part.format.endswith("x") else _DIGITS
-            yield from (_Place(digits + b"-"), _Place(digits, repeats=True))
+            yield from [_Place(digits + b"-"), *[_Place(digits)] * (min(part.digits, _LONGEST) - 1)]
+            if part.digits != _LONGEST:
+                yield _Place(digits, repeats=True)

@@ -17,6 +17,8 @@ TYPES = {"n": ValueType("int64"), "s": ValueType("string"), "b": ValueType("bool
         ("{n:be}", "customer#{n}", None, False),
         ("{n}", "user#{s}", None, False),
         ("k#{n}", "k#{n}#{s}", None, False),
+        ("v1{n:020d}", "v10{n:020d}", None, False),
+        ("v1{n:020d}", "v10{n}", None, True),
         ("k#{n}", "k#{b}", None, False),
         ("k#{n}", "k#{n}", 16, False),
     ],

@@ -211,8 +211,6 @@ def test_gradients_wait_while_another_query_has_no_types(tmp_path):
     [
         ({"key": "k#{u}", "delete": True}, "would delete cells of the sparse table"),
         ({"key": "k#{u}", "family": "f", "cells": {"emb": "u"}}, "would write cells of the sparse table"),
-        ({"key": "k#1{u:x}", "delete": True}, "would delete cells of the sparse table"),
-        ({"key": "k#{id}0", "family": "f"}, "would write cells of the sparse table"),
         ({"key": "long#{id:04096d}", "family": "f"}, "the row key has 4,101 bytes"),
     ],
 )
@@ -220,6 +218,14 @@ def test_rows_that_could_not_stay_equal_to_the_stored_table_are_refused(tmp_path
     project = with_second_query(sparse_job(tmp_path), entry, outputs={"u": "int64"})
     write(project, "a", [1], [[1, 2, 3]])
     assert cause in project.refused(2)
+
+
+@pytest.mark.parametrize("entry", [{"key": "k#1{u:x}", "delete": True}, {"key": "k#{id}0", "family": "f"}])
+def test_a_template_that_only_might_meet_the_tables_keys_runs_with_a_warning(tmp_path, entry):
+    project = with_second_query(sparse_job(tmp_path), entry, outputs={"u": "int64"})
+    write(project, "a", [1], [[1, 2, 3]])
+    assert "for some values" in project.run("check", "--json").json["warnings"][0]
+    assert "for some values" in project.export()["warnings"][0]
 
 
 def test_verify_sees_evictions_from_before_the_entries_changed_places(tmp_path):

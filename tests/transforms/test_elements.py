@@ -1,6 +1,7 @@
 """Gathering elements into batches, and the spelling of their types."""
 
 from collections import namedtuple
+from types import MappingProxyType
 
 import apache_beam as beam
 import numpy as np
@@ -8,7 +9,8 @@ import pyarrow as pa
 import pytest
 
 from slicebeam import DataError, JobError
-from slicebeam.transforms._declared import parse_types
+from slicebeam.query._source import Declared
+from slicebeam.transforms._declared import parse_outputs, parse_types
 from slicebeam.transforms._elements import Gatherer
 
 PAIR = {"type": "float", "width": 2}
@@ -103,3 +105,11 @@ def test_a_value_that_would_change_is_refused(kind, values, message):
 def test_wrong_elements_or_types_are_explained(elements, types, error, message):
     with pytest.raises(error, match=message):
         gather(elements, types)
+
+
+def test_the_long_form_of_an_output_is_read_as_python_reads_it():
+    spelled = MappingProxyType({"column": "", "type": "float", "required": None})
+    assert parse_outputs({"a": spelled, "b": {"required": 2}}, "T") == [
+        Declared("a", "a", "float"),
+        Declared("b", "b", required=True),
+    ]
