@@ -45,7 +45,7 @@ setup(
         "grpcio>=1.81.1",
         "numpy>=2.2",
         "protobuf>=6.33.5",
-        "pyarrow>=23",
+        "pyarrow>=25",
         "pydantic>=2.12",
         "PyYAML>=6",
         "rich>=14",
