@@ -1,4 +1,4 @@
-"""ReadExampleQueries: a source's files as Arrow record batches."""
+"""ReadExampleQueries: a source as Arrow record batches."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,18 +14,20 @@ from slicebeam._columns.batch import rebatch, refuse
 from slicebeam._storage import filesystem
 from slicebeam._storage.filesystem import StrPath
 from slicebeam.errors import JobError
-from slicebeam.query._connectors.listing import group_inputs, list_inputs
+from slicebeam.query._connectors.listing import group_inputs
 from slicebeam.query._connectors.one_version import blaming_changes, check_unchanged, one_version
+from slicebeam.query._connectors.registry import connect
+from slicebeam.query._interface.connector import Connector, SourceSpec
 from slicebeam.query._interface.source import Shard, Source
 from slicebeam.query._plans.declared_outputs import Spelled, parse_outputs
-from slicebeam.query._sources.opening import open_source
 
 
 @beam.typehints.with_output_types(pa.RecordBatch)
 class ReadExampleQueries(beam.PTransform):
-    """Reads a path, a glob or a folder. `outputs`, `format` and `csv` are spelled as in a job's query.
+    """Reads any source but a factory's. The arguments are spelled as the keys of a job's query.
 
-    The files are listed when the transform is applied. A bad record fails the pipeline.
+    The files are listed, or the table's version is pinned, when the transform is applied. A bad record fails the
+    pipeline.
     """
 
     def __init__(
@@ -35,35 +37,49 @@ class ReadExampleQueries(beam.PTransform):
         *,
         format: str | None = None,
         csv: Mapping[str, object] | None = None,
+        sql: str | None = None,
+        version: int | None = None,
+        labels: Mapping[str, StrPath] | None = None,
+        where: str | None = None,
     ) -> None:
         super().__init__()
-        self._uri = os.fspath(source) and filesystem.resolve(os.fspath(source), os.getcwd())
         self._declared = parse_outputs(outputs, "ReadExampleQueries")
         if format not in (None, *FORMATS):
             raise JobError(
                 f"ReadExampleQueries: there is no format {quote(str(format))}.\n{suggest(str(format), FORMATS)}"
             )
-        self._format = format
-        self._options = None if csv is None else parse_options(csv, "ReadExampleQueries, csv")
+        self._spec = SourceSpec(
+            os.fspath(source),
+            os.getcwd(),
+            format,
+            options=None if csv is None else parse_options(csv, "ReadExampleQueries, csv"),
+            labels={name: os.fspath(path) for name, path in (labels or {}).items()},
+            where=where,
+            sql=sql,
+            version=version,
+        )
 
-    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        if not filesystem.has_store(self._uri):
+    def _connect(self) -> Connector:
+        if connector := connect(self._spec):
+            return connector
+        uri = self._spec.source and self._spec.resolve(self._spec.source)
+        if not filesystem.has_store(uri):
             raise JobError(
-                f"ReadExampleQueries: no file system handles {quote(self._uri)}.\n"
+                f"ReadExampleQueries: no file system handles {quote(uri)}.\n"
                 "Give a local path or one that Beam can open, such as gs://. Factories serve only jobs."
             )
-        files = list_inputs(self._uri) if self._uri else []
-        if not files:
-            raise JobError(f'ReadExampleQueries: no file matches "{self._uri}".\nCheck the source.')
+        raise JobError(f'ReadExampleQueries: no file matches "{uri}".\nCheck the source.')
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        connector = self._connect()
+        files = connector.files
         with blaming_changes(files), filesystem.explained():
-            source = open_source(
-                files, self._declared, aligned=True, format=self._format, options=self._options
-            )
+            source = connector.open(self._declared, aligned=True)
         sizes = chosen_sizes()
         # Grouping spreads the work on every runner, which Reshuffle does not.
         return (
             begin
-            | "List" >> beam.Create(list(enumerate(group_inputs(files, sizes))), reshuffle=False)
+            | "List" >> beam.Create(list(enumerate(group_inputs(files, sizes) or [()])), reshuffle=False)
             | "SpreadFiles" >> beam.GroupByKey()
             | "Split" >> beam.ParDo(_SplitFn(source, sizes.shard_bytes))
             | "SpreadShards" >> beam.GroupByKey()

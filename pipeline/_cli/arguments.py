@@ -60,8 +60,10 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         own.add_argument("--verbose", action="store_true", help="show Beam's, gRPC's and TensorFlow's logs")
         return own
 
-    init = command("init", "Print a job file for these files.", takes_job=False)
-    init.add_argument("source", metavar="SOURCE", help="a file, a folder, or a glob in quotes")
+    init = command("init", "Print a job file for this source.", takes_job=False)
+    init.add_argument(
+        "source", metavar="SOURCE", help="a file, a folder, a glob in quotes, a table or a database"
+    )
     init.add_argument(
         "--key", metavar="TEMPLATE", help="the row key, as in 'trip#{id}'; default: a unique one"
     )
@@ -135,8 +137,12 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         "fields", nargs="+", type=_field, metavar="FIELD=VALUE", help="the key's fields, as in trip_id=1042"
     )
 
-    inspect = command("inspect", "Show what a checkpoint, appended-slices file or input file holds.", False)
-    inspect.add_argument("path", metavar="PATH", help="a file, a V2 prefix, or a folder with a checkpoint")
+    inspect = command("inspect", "Show what a checkpoint, appended-slices file or source holds.", False)
+    inspect.add_argument(
+        "path", metavar="PATH", help="a file, a V2 prefix, a folder with a checkpoint, or a source"
+    )
+    for own in (init, inspect):
+        own.add_argument("--sql", metavar="SELECT", help="for a database: the statement that gives the rows")
 
     merge = command("merge", "Make an appended-slices file a checkpoint.", takes_job=False)
     merge.add_argument("file", metavar="FILE", help="the appended-slices file")

@@ -32,7 +32,11 @@ class CsvKeys(Keys, CsvOptions):
 
 class QueryKeys(Keys):
     source: NonEmptyText
-    """A path, a glob or a folder; or a collection that a factory handles."""
+    """A path, a glob or a folder; a table or a database; or a collection that a factory handles."""
+    sql: NonEmptyText | None = None
+    """For a database: the SELECT statement that gives the rows."""
+    version: Annotated[int, Field(ge=0)] | None = None
+    """For a Delta or Iceberg table: the version or snapshot to read. Default: the latest."""
     criteria: Annotated[str | dict[str, Any], BeforeValidator(_text_or_mapping)] | None = None
     """The selector's criteria, for a factory."""
     format: FormatName | None = None
@@ -41,6 +45,10 @@ class QueryKeys(Keys):
     """The name of a marker file, such as _SUCCESS. A folder without it waits."""
     name: NonEmptyText | None = None
     """A name for `rows[].query`."""
+    labels: dict[NonEmptyText, NonEmptyText] | None = None
+    """Output name: a text file whose line i names row i."""
+    where: NonEmptyText | None = None
+    """A condition in DuckDB SQL. Only the rows that meet it are exported."""
     outputs: Outputs | None = None
     """Tensor name: its type, or the long form. Default: every column."""
     csv: CsvKeys | None = None

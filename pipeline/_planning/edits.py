@@ -8,9 +8,10 @@ from slicebeam.pipeline._config.job import Job
 from slicebeam.pipeline._config.places import output_folder
 from slicebeam.pipeline._planning import job_signature, operators, row_entries
 from slicebeam.pipeline._planning.job_signature import Signature
-from slicebeam.pipeline._planning.queries import FoundInput, read_queries
+from slicebeam.pipeline._planning.queries import read_queries
 from slicebeam.pipeline._planning.row_entries import LaidOut
 from slicebeam.pipeline._planning.sources import open_query
+from slicebeam.query._connectors.files import FileConnector
 
 
 def check_against_pending_run(job: Job, pending: Pending | None) -> None:
@@ -20,7 +21,7 @@ def check_against_pending_run(job: Job, pending: Pending | None) -> None:
     row_entries.check_templates(job)
     saved = job_of_run(output_folder(job), pending.tokens)
     opened = [
-        open_query(job, query, FoundInput([]), job_signature.saved_outputs(saved, index))
+        open_query(job, query, FileConnector(query.spec, []), job_signature.saved_outputs(saved, index))
         for index, query in enumerate(read_queries(job))
     ]
     try:

@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf import text_format
 
 from slicebeam._base.text import printable, quote
-from slicebeam._columns.types import Output
+from slicebeam._columns.types import Output, ValueType
 from slicebeam._output.index import portable_table
 from slicebeam.pipeline._config.job import Job
 from slicebeam.pipeline._config.places import output_folder, table_url
@@ -52,15 +52,20 @@ def sign(job: Job, laid_out: LaidOut, omitted: Collection[str] = ()) -> Signatur
         "criteria": [
             text_format.MessageToString(one.query.selector.criteria, as_one_line=True) for one in queries
         ],
-        "outputs": [{out.name: [out.column, out.type.name, out.type.width] for out in own} for own in known],
+        "outputs": [{output.name: _signed(output) for output in own} for own in known],
         "rows": cells,
         **operators.signatures(job),
     }
 
 
+def _signed(output: Output) -> list[Any]:
+    # Only a list has the fourth item, so that other jobs keep their signatures and fingerprints.
+    return [output.column, output.type.name, output.type.width, *[True] * output.type.is_list]
+
+
 def saved_outputs(saved: Signature | None, query: int) -> list[Declared]:
     outputs = saved["outputs"][query] if saved and query < len(saved["outputs"]) else {}
-    return [Declared(name, *rest) for name, rest in outputs.items()]
+    return [Declared.of(Output(name, column, ValueType(*kind))) for name, (column, *kind) in outputs.items()]
 
 
 def added_outputs(saved: Signature, queries: Sequence[OpenQuery]) -> list[Output]:
@@ -86,8 +91,10 @@ def differences(saved: Signature, current: Signature) -> str:
 
 def _pairs(saved: Signature, current: Signature) -> Iterator[tuple[str, Any, Any]]:
     def described(outputs: dict[str, list[Any]], name: str) -> str | None:
-        column, kind, width = outputs.get(name, [None] * 3)
-        return kind and kind + (f"[{width}]" if width else "") + (f" from {column}" if column != name else "")
+        if name not in outputs:
+            return None
+        column, *kind = outputs[name]
+        return str(ValueType(*kind)) + (f" from {column}" if column != name else "")
 
     yield "table", saved["table"], current["table"]
     yield "row keys", sorted(saved["rows"]), sorted(current["rows"])

@@ -22,18 +22,17 @@ from slicebeam.pipeline._config.options import RunOptions
 from slicebeam.pipeline._config.places import output_folder, warn_of_links
 from slicebeam.pipeline._planning import run_time
 from slicebeam.pipeline._planning.queries import (
-    FoundInput,
     NoInputError,
     Query,
     find_inputs,
-    matching_files,
     read_queries,
 )
 from slicebeam.protos.plan_pb2 import ExampleSelector
 from slicebeam.query import fuse_example_selector
 from slicebeam.query._connectors import resume
-from slicebeam.query._connectors.factories import FactoryItems, load_factory
+from slicebeam.query._connectors.files import FileConnector, matching_files
 from slicebeam.query._connectors.ready import split_ready
+from slicebeam.query._interface.connector import Connector
 from slicebeam.query._interface.source import InputFile
 
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d[-/_]?(0[1-9]|1[0-2])[-/_]?([0-2]\d|3[01])(?!\d)|\b(date|day|dt)=")
@@ -41,9 +40,9 @@ _DATE = re.compile(r"(?<!\d)(19|20)\d\d[-/_]?(0[1-9]|1[0-2])[-/_]?([0-2]\d|3[01]
 
 @dataclass(frozen=True)
 class SelectedInput:
-    inputs: FoundInput
+    inputs: Connector
     naming: resume.Naming = field(default_factory=resume.Naming)
-    # What a factory's token will be once the run commits.
+    # What the token will be once the run commits. None for files, whose token the workers make.
     next_token: Token | None = None
     # The files that are read again, each with its name in the token.
     changed: dict[InputFile, bytes] = field(default_factory=dict)
@@ -81,21 +80,22 @@ def _select(job: Job, query: Query, as_of: datetime | None, token: Token | None)
     selector.collection_uri = run_time.fill_dates(source, as_of)
     has_fields = selector.collection_uri != source
     fixed = _fixed_folder(job, source)
+    spec = replace(query.spec, source=selector.collection_uri, as_of=as_of)
     try:
         # A folder that files are still to arrive in, or have been cleared from, is no mistake.
-        inputs = find_inputs(job, replace(query, selector=selector), token is not None and _may_fill(fixed))
+        inputs = find_inputs(
+            job, replace(query, selector=selector, spec=spec), token is not None and _may_fill(fixed)
+        )
     except NoInputError as error:
         # A day's folder that has not arrived, or a source that is not mounted, is no mistake in the job.
         if has_fields or (token and token.type_url):
             raise UnavailableError(str(error)) from error
         raise
-    if isinstance(inputs.items, FactoryItems):
-        return _of_factory(job, query, inputs, inputs.items.name, selector)
+    if not isinstance(inputs, FileConnector):
+        return _resumed(job, query, inputs, selector)
     files, waiting = inputs.files, list[InputFile]()
     if query.ready:
-        files, waiting = split_ready(
-            files, query.ready, partial(matching_files, job, selector.collection_uri)
-        )
+        files, waiting = split_ready(files, query.ready, partial(matching_files, spec))
     if token is None and not files:
         raise UnavailableError(
             f"{job._file.resolve(selector.collection_uri)}: {plural(len(waiting), 'file')} found, and none in a "
@@ -107,22 +107,19 @@ def _select(job: Job, query: Query, as_of: datetime | None, token: Token | None)
     naming = resume.Naming(_last_partitions(root), prefix, origin)
     is_dated = has_fields or any(_DATE.search(file.name) for file in files[:1] + files[-1:])
     if token is None or token.type_url != TOKEN_TYPE:
-        return SelectedInput(FoundInput(files), naming, waiting=waiting, is_dated=is_dated)
+        return SelectedInput(replace(inputs, files=files), naming, waiting=waiting, is_dated=is_dated)
     unread = resume.unread_files(selector, files, naming)
     return SelectedInput(
-        FoundInput(unread.files), naming, None, unread.changed, unread.touched, waiting, is_dated
+        replace(inputs, files=unread.files), naming, None, unread.changed, unread.touched, waiting, is_dated
     )
 
 
-def _of_factory(
-    job: Job, query: Query, inputs: FoundInput, name: str, selector: ExampleSelector
-) -> SelectedInput:
+def _resumed(job: Job, query: Query, inputs: Connector, selector: ExampleSelector) -> SelectedInput:
     if not job.incremental:
         return SelectedInput(inputs, next_token=Token())
     with job._file.blaming(*query.location):
-        following = load_factory(name).next_token(selector)
-    is_same = selector.HasField("resumption_token") and following == selector.resumption_token
-    return SelectedInput(replace(inputs, files=[]) if is_same else inputs, next_token=following)
+        unread, following = inputs.resume(selector)
+    return SelectedInput(unread, next_token=following)
 
 
 def _last_partitions(folder: str) -> str:

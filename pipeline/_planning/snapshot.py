@@ -22,8 +22,8 @@ from slicebeam.pipeline._config.job import Job, SnapshotKeys
 from slicebeam.pipeline._config.options import RunOptions
 from slicebeam.pipeline._planning.row_entries import LaidOut
 from slicebeam.pipeline._planning.selection import SelectedInput
+from slicebeam.query._connectors.files import FileConnector
 from slicebeam.query._formats.empty_files import is_skipped
-from slicebeam.query._formats.records.items import FILES
 
 _UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 # Without an index, keys are made again from checkpoints. Beyond the last whole input, at most so many runs are read.
@@ -67,7 +67,13 @@ def with_snapshot(
         refresh_after_ms=_refresh_after_ms(job, plan, families),
         queries=frozenset(queries),
         empty_file=next(
-            (file.path for one in inputs if one.items is FILES for file in one.files if is_skipped(file)),
+            (
+                file.path
+                for one in inputs
+                if isinstance(one, FileConnector)
+                for file in one.files
+                if is_skipped(file)
+            ),
             None,
         ),
         allows_unknown_keys="unreadable" in options.accept

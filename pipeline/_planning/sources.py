@@ -10,18 +10,17 @@ from slicebeam.bigtable._layout.key_template import KeyTemplate
 from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX
 from slicebeam.errors import DataError
 from slicebeam.pipeline._config.job import Job, RowsKeys
-from slicebeam.pipeline._planning.queries import FoundInput, Query
-from slicebeam.query._formats.records.items import FILES
+from slicebeam.pipeline._planning.queries import Query
+from slicebeam.query._interface.connector import Connector
 from slicebeam.query._interface.source import Declared, Source
 from slicebeam.query._sources.as_rows import folder_types
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES
-from slicebeam.query._sources.opening import open_source
 
 
 @dataclass(frozen=True)
 class OpenQuery:
     query: Query
-    inputs: FoundInput
+    inputs: Connector
     source: Source
 
     @property
@@ -36,7 +35,7 @@ class OpenQuery:
         return not {output.name for output in self.query.declared} <= self.types.keys()
 
 
-def open_query(job: Job, query: Query, inputs: FoundInput, saved: Sequence[Declared]) -> OpenQuery:
+def open_query(job: Job, query: Query, inputs: Connector, saved: Sequence[Declared]) -> OpenQuery:
     """Types that the job leaves open stay the `saved` ones of its earlier runs, whatever tonight's files suggest."""
     if query.declared is not None:
         by_name = {output.name: output for output in saved}
@@ -52,9 +51,7 @@ def open_query(job: Job, query: Query, inputs: FoundInput, saved: Sequence[Decla
         return _open(job, query, inputs, None)
     with suppress(DataError):  # Such as a column of nulls, which its saved type makes readable.
         opened = _open(job, query, inputs, None)
-        found = [
-            Declared(one.name, one.column, one.type.name, one.type.width) for one in opened.source.outputs
-        ]
+        found = list(map(Declared.of, opened.source.outputs))
         # Other columns are kept, to be reported as an edit.
         of_folders = folder_types(opened.source).keys() - opened.types.keys()
         if found == stored or (found and opened.types.keys() != {one.name for one in stored} - of_folders):
@@ -72,23 +69,19 @@ def used_outputs(keys: RowsKeys) -> dict[str, str]:
 
 
 def _pinned(output: Declared, saved: Declared) -> Declared:
-    if output.type is not None or output.column != saved.column:
+    if output.column != saved.column:
         return output
-    return replace(output, type=saved.type, width=output.width or saved.width)
+    if output.width or output.is_list:
+        return replace(output, type=output.type or saved.type)
+    if output.type is None:
+        return replace(output, type=saved.type, width=saved.width, is_list=saved.is_list)
+    # Tonight's lists may all have one length by chance.
+    return replace(output, is_list=saved.is_list and output.type != "json")
 
 
-def _open(job: Job, query: Query, inputs: FoundInput, declared: list[Declared] | None) -> OpenQuery:
+def _open(job: Job, query: Query, inputs: Connector, declared: list[Declared] | None) -> OpenQuery:
     with job._file.blaming(*query.location):
-        source = open_source(
-            inputs.files,
-            declared,
-            aligned=False,
-            # With nothing to read, there is nothing to ask for the types either.
-            items=inputs.items if inputs.files else FILES,
-            direct=query.direct,
-            format=query.format if inputs.files else "results",
-            options=query.options,
-        )
+        source = inputs.open(declared, aligned=False, direct=query.direct)
     return OpenQuery(replace(query, declared=declared), inputs, source)
 
 

@@ -25,7 +25,6 @@ from slicebeam.pipeline._planning import queries
 from slicebeam.pipeline._planning.disk import DiskRoom
 from slicebeam.pipeline._runners.beam_runner import BeamRunner, brief
 from slicebeam.pipeline._runners.dataflow_wheel import build_wheel
-from slicebeam.query._formats.records.items import FILES
 
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.2, 10.0
 # A worker's disk with Dataflow Shuffle, and our guess at what its system and its containers take of that.
@@ -121,10 +120,7 @@ def _check_job(job: Job, reads_sources: bool) -> None:
         raise job._file.error(("table",), f"a SQLite table {unseen}.\nUse a bigtable:// table.")
     for query in queries.read_queries(job) if reads_sources else ():
         source = job._file.resolve(query.selector.collection_uri)
-        if (
-            not filesystem.is_remote(source)
-            and queries.find_inputs(job, query, may_be_empty=True).items is FILES
-        ):
+        if not filesystem.is_remote(source) and queries.find_inputs(job, query, may_be_empty=True).is_local:
             raise job._file.error(query.location, f"{source} {unseen}.\nCopy the files to a gs:// folder.")
 
 

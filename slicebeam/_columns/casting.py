@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from slicebeam._base.text import plural, quote
 from slicebeam._columns import arrays, byte_strings
-from slicebeam._columns.types import ARROW_TYPES, NUMPY_TYPES, ValueType
+from slicebeam._columns.types import ARROW_TYPES, NUMPY_TYPES, TYPE_NAMES, ValueType
 
 # Maps a row to why its value does not fit, in words that follow the column's name. The converted column's value in
 # such a row is undefined.
@@ -18,7 +18,7 @@ Misfits = dict[int, str]
 
 LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 _TYPE_NAMES: dict[pa.DataType, str] = {
-    **{arrow: name for name, arrow in ARROW_TYPES.items()},
+    **TYPE_NAMES,
     **dict.fromkeys([pa.int8(), pa.int16(), pa.uint8(), pa.uint16()], "int32"),
     pa.uint32(): "int64",
     pa.float16(): "float",
@@ -51,6 +51,19 @@ def value_type(arrow: pa.DataType) -> pa.DataType:
     if isinstance(arrow, pa.BaseExtensionType):
         return value_type(arrow.storage_type)
     return value_type(arrow.value_type) if isinstance(arrow, (*LISTS, pa.DictionaryType)) else arrow
+
+
+def is_nested(arrow: pa.DataType) -> bool:
+    """Whether a value of this type has parts, so that only `json` can hold it in a list or in a map."""
+    return isinstance(arrow, pa.JsonType) or pa.types.is_nested(getattr(arrow, "storage_type", arrow))
+
+
+def fits_json(arrow: pa.DataType) -> bool:
+    arrow = getattr(arrow, "storage_type", arrow)
+    if pa.types.is_nested(arrow):
+        parts = (arrow.field(index).type for index in range(arrow.num_fields))
+        return not pa.types.is_union(arrow) and all(map(fits_json, parts))
+    return pa.types.is_null(arrow) or own_type(arrow) is not None
 
 
 def flat_values(column: pa.Array) -> pa.Array:

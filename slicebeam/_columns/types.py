@@ -16,6 +16,8 @@ ARROW_TYPES: dict[str, pa.DataType] = {
     "double": pa.float64(),
     "string": pa.large_string(),
     "bytes": pa.large_binary(),
+    # Canonical JSON text. A column alone does not tell it from a string.
+    "json": pa.large_string(),
 }
 NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "int32": np.dtype(np.int32),
@@ -25,24 +27,29 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "float": np.dtype(np.float32),
     "double": np.dtype(np.float64),
 }
-TYPE_NAMES = {arrow: name for name, arrow in ARROW_TYPES.items()}
+TYPE_NAMES = {arrow: name for name, arrow in ARROW_TYPES.items() if name != "json"}
 # Columns that every source has.
 FILE_COLUMN, ROW_COLUMN = "_file", "_row"
 
 
 @dataclass(frozen=True)
 class ValueType:
-    """What one row of a column holds: a value, or with `width`, that many."""
+    """What one row of a column holds: a value; with `width`, that many; or as a list, any number."""
 
     name: str
     width: int | None = None
+    is_list: bool = False
 
     def __str__(self) -> str:
-        return self.name if self.width is None else f"{self.name}[{self.width}]"
+        return self.name if self.is_scalar else f"{self.name}[{self.width or ''}]"
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.width is None and not self.is_list
 
     @property
     def is_text(self) -> bool:
-        return self.name in ("string", "bytes")
+        return self.name in ("string", "bytes", "json")
 
     @property
     def is_integer(self) -> bool:
@@ -51,6 +58,8 @@ class ValueType:
     @property
     def arrow(self) -> pa.DataType:
         value = ARROW_TYPES[self.name]
+        if self.is_list:
+            return pa.large_list(value)
         return value if self.width is None else pa.list_(value, self.width)
 
     @classmethod
@@ -58,6 +67,8 @@ class ValueType:
         """The type of a column that is already in one of our Arrow types."""
         if pa.types.is_fixed_size_list(column.type):
             return cls(TYPE_NAMES[column.type.value_type], column.type.list_size)
+        if pa.types.is_large_list(column.type):
+            return cls(TYPE_NAMES[column.type.value_type], is_list=True)
         return cls(TYPE_NAMES[column.type])
 
 

@@ -28,8 +28,8 @@ class QueryPlan:
     minimum: RowMinimum
     # How its files are named in its token.
     naming: Naming
-    # The serialized token that its factory gave, or None for a query of files.
-    factory_token: bytes | None
+    # The serialized token that its connector gave, or None for a query of files.
+    own_token: bytes | None
 
     @property
     def types(self) -> dict[str, ValueType]:

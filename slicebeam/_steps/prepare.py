@@ -91,8 +91,8 @@ def _save_tokens(plan: Plan, report: Report) -> TokenFile:
     history = plan.history
     tokens = [
         Token(type_url=TOKEN_TYPE, value=files)
-        if query.factory_token is None
-        else Token.FromString(query.factory_token)
+        if query.own_token is None
+        else Token.FromString(query.own_token)
         for query, files in zip(plan.queries, report.consumed, strict=True)
     ]
     is_another_jobs = history.one_off and not history.hashes_files

@@ -54,7 +54,7 @@ class SplitShards(Stage[Inputs, QueryShard, _Split, Inputs]):
             consumed = [
                 Consumed.of(file, query.naming, digest(file) if hashes else b"")
                 for file in files
-                if query.factory_token is None
+                if query.own_token is None
             ]
             smaller = query.source.split(shard, self._plan.sizes.shard_bytes)
         shards = [task if one is shard else QueryShard.of(task.query, one) for one in smaller]

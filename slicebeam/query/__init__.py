@@ -1,7 +1,7 @@
 """Example queries: running their plans, and the files that hold their results.
 
-From the top layer down: `_engine` runs a plan and `_write` writes results. `_sources` opens a query's input,
-`_connectors` finds what there is to read, and `_formats` turns bytes into columns. `_plans` says what a query
+From the top layer down: `_engine` runs a plan and `_write` writes results. `_connectors` finds what there is to
+read, `_sources` opens it, and `_formats` turns bytes into columns. `_plans` says what a query
 asks for, and `_interface` holds the types that all of them share.
 """
 

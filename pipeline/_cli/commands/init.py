@@ -7,8 +7,8 @@ import sys
 import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import yaml
 from rich.text import Text
@@ -24,9 +24,10 @@ from slicebeam.pipeline._cli.commands import Answer
 from slicebeam.pipeline._cli.drafting.draft import PLACE_FIELDS, Draft, draft_job, draft_warnings
 from slicebeam.pipeline._cli.progress_display import progress
 from slicebeam.pipeline._config.job_file import csv_options
-from slicebeam.query._connectors.listing import list_inputs
+from slicebeam.query._connectors.files import FileConnector
 from slicebeam.query._connectors.one_version import one_version
-from slicebeam.query._formats.detect import detect_format
+from slicebeam.query._connectors.registry import connect
+from slicebeam.query._interface.connector import Connector, SourceSpec
 
 _SCHEMA = Path(__file__).resolve().parents[2] / "job.schema.json"
 _SUGGESTED_OUTPUTS = 3
@@ -37,40 +38,42 @@ def run(arguments: Namespace) -> Answer:
     if arguments.format not in (None, *FORMATS):
         raise JobError(f"there is no format {quote(arguments.format)}.\n{suggest(arguments.format, FORMATS)}")
     key = None if arguments.key is None else KeyTemplate(arguments.key)
-    # Absolute, so that the job runs wherever it is saved.
     source = filesystem.resolve(arguments.source, os.getcwd())
     if re.search("[\ud800-\udfff]", source):
         raise JobError(f"{source}: a job file cannot hold a path that is not UTF-8.\nRename it.")
-    with run_warnings.collecting() as of_listing:
-        files = list_inputs(source) if arguments.source and filesystem.has_store(source) else []
-    if not files:
-        raise JobError(f"no file matches {source}.\nGive a file, a folder, or a glob in quotes.")
-    if not any(file.size for file in files):
-        raise DataError(f"{files[0].path}: the file is empty.\nGive files that hold rows.")
     options = csv_options(dict(arguments.csv))
+    spec = SourceSpec(arguments.source, os.getcwd(), arguments.format, options, sql=arguments.sql)
+    with run_warnings.collecting() as of_listing:
+        connector = connect(spec)
+    if connector is None:
+        raise JobError(f"no file matches {source}.\nGive a file, a folder, or a glob in quotes.")
+    files, is_files = connector.files, isinstance(connector, FileConnector)
+    if is_files and not any(file.size for file in files):
+        raise DataError(f"{files[0].path}: the file is empty.\nGive files that hold rows.")
     with (
         progress() as watcher,
         one_version(files),
         filesystem.explained(),
         run_warnings.collecting() as of_reading,
     ):
-        format = arguments.format or ("csv" if options else detect_format(files))
-        draft = draft_job(files, format, options, key, watcher)
+        if is_files:
+            connector = replace(connector, spec=replace(spec, format=connector.kind))
+        draft = draft_job(connector, key, watcher)
     warnings = [*of_listing.values(), *of_reading.values(), *draft_warnings(draft)]
     run_warnings.log(warnings)
     lines = [
         f"# yaml-language-server: $schema={_SCHEMA.as_uri()}",
-        f"# {plural(draft.rows, 'row')} in {plural(len(files), 'file')}. "
+        f"# {plural(draft.rows, 'row')} in {plural(len(files), 'file') if is_files else connector.kind}. "
         "Next: slicebeam check JOB, then slicebeam export JOB.",
         *(line for warning in warnings for line in _comment(f"Warning: {warning}")),
-        *_query(draft, source, format, options),
-        *_destination(draft, source),
+        *_query(draft, connector),
+        *_destination(draft, connector.address),
         *_rows(draft, proposed=key is None),
         *_checks(draft),
     ]
     data = {
         "job": "\n".join(lines) + "\n",
-        "format": format,
+        "format": connector.kind,
         "rows": draft.rows,
         "key": draft.key.text,
         "left_out": draft.left_out,
@@ -79,11 +82,14 @@ def run(arguments: Namespace) -> Answer:
     return Answer(data, Text("\n".join(lines)))
 
 
-def _query(draft: Draft, source: str, format: str, options: dict[str, Any]) -> Iterator[str]:
+def _query(draft: Draft, connector: Connector) -> Iterator[str]:
     yield "queries:"
-    yield f"  - source: {_scalar(source)}"
-    yield f"    format: {format}"
-    if options:
+    yield f"  - source: {_scalar(connector.address)}"
+    if connector.spec.sql:
+        yield f"    sql: {_scalar(connector.spec.sql)}"
+    if connector.spec.format:
+        yield f"    format: {connector.spec.format}"
+    if options := connector.spec.options:
         yield f"    csv: {yaml.safe_dump(options, default_flow_style=True, width=sys.maxsize).strip()}"
     yield "    outputs:  # Each becomes a tensor. Remove those that you do not need."
     for output in draft.outputs:
@@ -94,8 +100,8 @@ def _query(draft: Draft, source: str, format: str, options: dict[str, Any]) -> I
 
 def _output(output: Output) -> str:
     column = f"column: {_scalar(output.column)}, " if output.column != output.name else ""
-    width = f", width: {output.type.width}" if output.type.width else ""
-    return f"{{{column}type: {output.type.name}{width}}}" if column or width else output.type.name
+    shape = f", width: {output.type.width}" if output.type.width else ", list: true" * output.type.is_list
+    return f"{{{column}type: {output.type.name}{shape}}}" if column or shape else output.type.name
 
 
 def _destination(draft: Draft, source: str) -> Iterator[str]:

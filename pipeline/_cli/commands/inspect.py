@@ -1,11 +1,13 @@
 """`slicebeam inspect`."""
 
+import os
 from argparse import Namespace
 from collections.abc import Sequence
 from itertools import filterfalse
 from typing import Any
 
 from slicebeam._base import run_warnings
+from slicebeam._base.job_keys import FORMATS
 from slicebeam._base.shown_values import shown_value, to_json
 from slicebeam._base.text import byte_size, listed, plural, quote
 from slicebeam._columns.batch import refuse
@@ -22,11 +24,13 @@ from slicebeam.pipeline._cli.drafting.stored_columns import read_all
 from slicebeam.pipeline._cli.terminal import at_most, facts, grid, stacked
 from slicebeam.query._connectors.listing import list_inputs
 from slicebeam.query._connectors.one_version import one_version
+from slicebeam.query._connectors.registry import connect_to_address, connect_to_table
 from slicebeam.query._formats import empty_files
 from slicebeam.query._formats.detect import detect_format
 from slicebeam.query._formats.paddle.reader import table_facts, table_of
-from slicebeam.query._interface.file_format import OpenRequest, Unusable
-from slicebeam.query._interface.source import InputFile, Source
+from slicebeam.query._interface.connector import Connector, SourceSpec
+from slicebeam.query._interface.file_format import ColumnTypes, OpenRequest, Unusable
+from slicebeam.query._interface.source import Declared, InputFile, Source
 from slicebeam.query._sources.opening import open_format, open_source
 from slicebeam.query._sources.tabular import TabularSource
 
@@ -47,9 +51,13 @@ _KINDS = {
 
 def run(arguments: Namespace) -> Answer:
     with run_warnings.collecting() as warnings, filesystem.explained():
-        data = _describe(arguments.path)
+        data = _describe(SourceSpec(arguments.path, os.getcwd(), sql=arguments.sql))
     run_warnings.log(warnings.values())
-    kind = _KINDS.get(data["kind"]) or plural(data["files"], f"{data['kind']} file")
+    kind = _KINDS.get(data["kind"]) or (
+        plural(data["files"], f"{data['kind']} file")
+        if data["kind"] in FORMATS
+        else f"A {data['kind']} source"
+    )
     chunks = [
         f"{byte_size(chunk['bytes'])} at {chunk['offset']:,}: {listed(chunk['tensors'])}"
         for chunk in data.get("chunks", ())
@@ -85,7 +93,10 @@ def _shown_first(values: list[Any]) -> str:
     return ", ".join(map(shown_value, values[: values.index(vector) + 1] if vector else values))
 
 
-def _describe(path: str) -> dict[str, Any]:
+def _describe(spec: SourceSpec) -> dict[str, Any]:
+    path = spec.source
+    if table := connect_to_table(spec) or connect_to_address(spec):
+        return _of_table(table)
     if path and filesystem.has_store(path) and (save := native_save(path, _FIRST_VALUES)):
         return save
     if filesystem.stat(path):
@@ -173,6 +184,22 @@ def _paddle_save(path: str, files: Sequence[InputFile]) -> dict[str, Any]:
     return data
 
 
+def _of_table(table: Connector) -> dict[str, Any]:
+    columns = table.columns()
+    usable = [Declared.of(output) for output in _usable(columns)]
+    tensors = _tensors(table.open(usable, aligned=False), table.files) if usable else {}
+    summary = {"path": table.address, "kind": table.kind, "files": len(table.files)}
+    return summary | {"tensors": tensors, "unusable": _unusable(columns)}
+
+
+def _usable(columns: ColumnTypes) -> tuple[Output, ...]:
+    return tuple(Output(name, name, kind) for name, kind in columns.items() if isinstance(kind, ValueType))
+
+
+def _unusable(columns: ColumnTypes) -> dict[str, str]:
+    return {name: kind.reason for name, kind in columns.items() if isinstance(kind, Unusable)}
+
+
 def _exported(path: str, files: Sequence[InputFile], format: str) -> dict[str, Any]:
     unusable: dict[str, str] = {}
     source: Source
@@ -180,13 +207,22 @@ def _exported(path: str, files: Sequence[InputFile], format: str) -> dict[str, A
         source = open_source(files, None, aligned=False, format=format)
     else:
         reader, columns = open_format(format, OpenRequest(files, None, thorough=True))
-        unusable = {name: kind.reason for name, kind in columns.items() if isinstance(kind, Unusable)}
-        usable = [Output(name, name, kind) for name, kind in columns.items() if isinstance(kind, ValueType)]
-        source = TabularSource(reader, tuple(usable))
+        source, unusable = TabularSource(reader, _usable(columns)), _unusable(columns)
+    kind = format if any(file.size for file in files) else "empty"
+    return {
+        "path": path,
+        "kind": kind,
+        "files": len(files),
+        "tensors": _tensors(source, files),
+        "unusable": unusable,
+    }
+
+
+def _tensors(source: Source, files: Sequence[InputFile]) -> dict[str, Any]:
     tensors: dict[str, Any] = {
         output.name: {
             "dtype": output.type.name,
-            "shape": [0, *[output.type.width] * bool(output.type.width)],
+            "shape": [0] if output.type.is_scalar else [0, output.type.width],
             "slices": [],
             "covered": True,
             "first_values": [],
@@ -198,5 +234,4 @@ def _exported(path: str, files: Sequence[InputFile], format: str) -> dict[str, A
             tensors[name]["shape"][0] += len(column)
             first = tensors[name]["first_values"]
             first += column[: _FIRST_VALUES - len(first)].to_pylist()
-    kind = format if any(file.size for file in files) else "empty"
-    return {"path": path, "kind": kind, "files": len(files), "tensors": tensors, "unusable": unusable}
+    return tensors

@@ -1,10 +1,9 @@
-"""A first job for some files: their outputs, and a row key that is tried on every row."""
+"""A first job for a source: their outputs, and a row key that is tried on every row."""
 
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow as pa
 
@@ -22,10 +21,10 @@ from slicebeam.pipeline._cli.drafting.key_search import SEPARATOR, KeySearch
 from slicebeam.pipeline._cli.drafting.row_hashes import RowHashes
 from slicebeam.pipeline._cli.drafting.stored_columns import read_all, stored_columns
 from slicebeam.pipeline._cli.terminal import at_most
+from slicebeam.query._interface.connector import Connector
 from slicebeam.query._interface.file_format import ColumnTypes, Unusable
-from slicebeam.query._interface.source import Declared, InputFile
+from slicebeam.query._interface.source import Declared
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES
-from slicebeam.query._sources.opening import open_source
 
 PLACE_FIELDS = (FILE_COLUMN, ROW_COLUMN)
 # YAML allows a key 1,024 characters, escapes included.
@@ -59,27 +58,21 @@ class Draft:
     hot_spot: str | None = None
 
 
-def draft_job(
-    files: Sequence[InputFile],
-    format: str,
-    options: Mapping[str, Any],
-    key: KeyTemplate | None,
-    watcher: Watcher,
-) -> Draft:
+def draft_job(connector: Connector, key: KeyTemplate | None, watcher: Watcher) -> Draft:
     watcher.start("Reading", None)
-    draft = Draft(*_choose_outputs(stored_columns(files, format, options)))
+    draft = Draft(*_choose_outputs(stored_columns(connector)))
     if not draft.outputs:
-        raise _nothing_to_export(next(file.path for file in files if file.size), format, draft.left_out)
+        path = next((file.path for file in connector.files if file.size), connector.address)
+        raise _nothing_to_export(path, connector.kind, draft.left_out)
     types = {output.name: output.type for output in draft.outputs}
     if key:
         key.check(types | {name: ValueType(kind) for name, kind in IMPLICIT_TYPES.items()})
-    declared = [Declared(one.name, one.column, one.type.name, one.type.width) for one in draft.outputs]
-    source = open_source(files, declared, aligned=True, implicit=PLACE_FIELDS, format=format, options=options)
+    source = connector.open(list(map(Declared.of, draft.outputs)), aligned=True, implicit=PLACE_FIELDS)
     head: Mapping[str, pa.Array] = {}
 
     def batches() -> Iterator[Batch]:
         nonlocal head
-        for batch in read_all(source, files, draft.rejects.add):
+        for batch in read_all(source, connector.files, draft.rejects.add):
             head, draft.rows = head or batch.columns, draft.rows + batch.rows
             add_columns(draft.statistics, batch.columns)
             watcher.advance(batch.rows)
@@ -126,7 +119,7 @@ def _nothing_to_export(path: str, format: str, left_out: Mapping[str, str]) -> D
     reasons = [f"column {quote(name)} {reason}" for name, reason in left_out.items()]
     return DataError(
         f"{path}: read as {format}, there is nothing to export: {'; '.join(at_most(reasons, _SHOWN_COLUMNS))}.\n"
-        "Store a column of numbers, bools, strings or lists of one length in every file."
+        "Store a column of numbers, bools, strings or lists in every file."
         + (
             " If the files have no header, name their columns, as in --csv 'names=[id, color]'."
             if format == "csv"

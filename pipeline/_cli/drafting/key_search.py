@@ -49,7 +49,7 @@ class KeySearch:
         fitting = [
             _Candidate(number, name, kind)
             for number, (name, kind) in enumerate(types.items())
-            if kind.width is None and kind.name not in ("float", "double")
+            if kind.is_scalar and kind.name not in ("float", "double", "json")
         ]
         self._candidates = sorted(fitting, key=lambda one: not is_id(one.name))
         self._hashes = hashes

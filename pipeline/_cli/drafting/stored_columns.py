@@ -1,8 +1,7 @@
-"""The columns of files that no job describes yet."""
+"""The columns of a source that no job describes yet."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from slicebeam._base.sizes import chosen_sizes
 from slicebeam._columns.batch import Batch, OnReject, rebatch
@@ -10,9 +9,9 @@ from slicebeam._columns.types import ValueType
 from slicebeam.pipeline._cli.hot_keys import is_id
 from slicebeam.query._connectors.listing import group_inputs
 from slicebeam.query._formats.partition_folders import with_partitions
-from slicebeam.query._interface.file_format import ColumnTypes, OpenRequest, Unusable
+from slicebeam.query._interface.connector import Connector
+from slicebeam.query._interface.file_format import ColumnTypes, Unusable
 from slicebeam.query._interface.source import InputFile, Source
-from slicebeam.query._sources.opening import open_format, open_source
 
 
 def read_all(source: Source, files: Sequence[InputFile], on_reject: OnReject) -> Iterator[Batch]:
@@ -20,19 +19,17 @@ def read_all(source: Source, files: Sequence[InputFile], on_reject: OnReject) ->
         yield from rebatch(source.read(shard, on_reject))
 
 
-def stored_columns(files: Sequence[InputFile], format: str, options: Mapping[str, Any]) -> ColumnTypes:
+def stored_columns(connector: Connector) -> ColumnTypes:
     """Each column's type, such that the usable ones make rows together. This may read all the input."""
-    columns = _in_files(files, format, options)
+    columns = _of_results(connector) if connector.kind == "results" else connector.columns()
     has_rows = any(isinstance(kind, ValueType) for kind in columns.values())
-    return with_partitions(columns, files, thorough=True) if has_rows else columns
+    return with_partitions(columns, connector.files, thorough=True) if has_rows else columns
 
 
-def _in_files(files: Sequence[InputFile], format: str, options: Mapping[str, Any]) -> ColumnTypes:
-    if format != "results":
-        return open_format(format, OpenRequest(files, None, thorough=True, options=options))[1]
-    source = open_source(files, None, aligned=False, format=format)
+def _of_results(connector: Connector) -> ColumnTypes:
+    source = connector.open(None, aligned=False)
     lengths: Counter[str] = Counter()
-    for batch in read_all(source, files, lambda _: None):
+    for batch in read_all(source, connector.files, lambda _: None):
         lengths.update({name: len(column) for name, column in batch.columns.items()})
     return _as_rows({output.name: output.type for output in source.outputs}, lengths)
 

@@ -1,11 +1,11 @@
 """Users' factories of example iterators: finding the one for a selector, and reading what it gives."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
-from typing import Protocol
+from typing import Protocol, Self
 
 from google.protobuf.any_pb2 import Any as Token
 from google.protobuf.message import Message
@@ -14,8 +14,11 @@ from slicebeam._base.text import printable, quote
 from slicebeam._columns.batch import OnReject, Place
 from slicebeam.errors import DataError, Error, JobError, UnavailableError
 from slicebeam.protos.plan_pb2 import ExampleSelector
+from slicebeam.query._formats.records.items import FILES
 from slicebeam.query._formats.records.result_decoder import Record
-from slicebeam.query._interface.source import InputFile, Shard
+from slicebeam.query._interface.connector import Connector, SourceSpec
+from slicebeam.query._interface.source import Declared, InputFile, Shard, Source
+from slicebeam.query._sources.opening import open_source
 
 GROUP = "slicebeam.factories"
 
@@ -97,6 +100,44 @@ class FactoryItems:
 
     def records(self, shard: Shard, on_reject: OnReject) -> Iterator[Record]:
         return load_factory(self.name).records(ExampleSelector.FromString(self.selector))
+
+
+@dataclass(frozen=True)
+class FactoryConnector(Connector):
+    """An installed factory's answer, which counts as one file."""
+
+    items: FactoryItems
+    kind = "factory"
+    is_local = False
+
+    @classmethod
+    def of(cls, spec: SourceSpec, name: str, selector: ExampleSelector) -> Self:
+        return cls(spec, [factory_input(name, selector)], FactoryItems(name, selector.SerializeToString()))
+
+    def open(
+        self,
+        declared: Sequence[Declared] | None,
+        *,
+        aligned: bool,
+        implicit: Sequence[str] = (),
+        direct: str | None = None,
+    ) -> Source:
+        return open_source(
+            self.files,
+            declared,
+            aligned=aligned,
+            implicit=implicit,
+            # With nothing to read, the factory is not asked for the types either.
+            items=self.items if self.files else FILES,
+            direct=direct,
+            format=self.spec.format if self.files else "results",
+            options=self.spec.options,
+        )
+
+    def resume(self, selector: ExampleSelector) -> tuple[Self, Token]:
+        following = load_factory(self.items.name).next_token(selector)
+        is_same = selector.HasField("resumption_token") and following == selector.resumption_token
+        return replace(self, files=[]) if is_same else self, following
 
 
 def factory_input(name: str, selector: ExampleSelector) -> InputFile:

@@ -37,7 +37,7 @@ def blaming_changes(files: Sequence[InputFile]) -> Iterator[None]:
 
 def check_unchanged(files: Sequence[InputFile]) -> None:
     # A factory's placeholder and a broken symbolic link have no version.
-    stored = [file for file in files if file.version]
+    stored = [file for file in files if file.version and file.is_file]
     for file, change in zip(stored, map_files(_change, stored), strict=True):
         if change:
             raise LastingError(

@@ -37,7 +37,9 @@ def is_skipped(file: InputFile) -> bool:
 
     Paddle's empty shards are not, as its reader checks that all are there.
     """
-    return not file.size and not (COMMON_SHARD_NAME.search(file.path) or MEMORY_SHARD_NAME.search(file.path))
+    if file.size or not file.is_file:
+        return False
+    return not (COMMON_SHARD_NAME.search(file.path) or MEMORY_SHARD_NAME.search(file.path))
 
 
 def is_still_skipped(file: InputFile) -> bool:

@@ -28,6 +28,8 @@ PartitionValues = dict[str, bytes | None]
 
 def partitions(file: InputFile) -> dict[str, bytes | None]:
     """Returns the values of the file's partition folders: those inside the source, and those that end its path."""
+    if not file.is_file:
+        return {}
     folders = file.path.split("/")[:-1]
     start = len(folders) - file.name.count("/")
     while start and "=" in folders[start - 1]:

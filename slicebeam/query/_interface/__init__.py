@@ -1,1 +1,5 @@
-"""What the rest of the pipeline sees of a query's input (`source`), and what a format must provide (`file_format`)."""
+"""The types that the package's layers share.
+
+`connector` is what there is to read, `source` is what the rest of the pipeline sees of it, and `file_format` is what
+a format must provide.
+"""

@@ -1,6 +1,6 @@
 """What a file format with rows and columns provides. `_sources.tabular` makes a source of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -42,6 +42,8 @@ class OpenRequest:
     thorough: bool = False
     # The format's own options, from the query's key of the same name, such as `csv`.
     options: Mapping[str, Any] = field(default_factory=dict)
+    # The job's `max_rejected`. So many lists of another length do not cost an undeclared column its width.
+    max_rejected: int = 0
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,9 @@ class Format(Protocol):
 
     def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[RawBatch]:
         """Reads the columns that these outputs take. A column that the file lacks is left out."""
+
+
+OpenFormat = Callable[[OpenRequest], tuple[Format, ColumnTypes]]
 
 
 def in_every_file(columns: ColumnTypes, held: Mapping[frozenset[str], str]) -> ColumnTypes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from slicebeam._base.text import quote
 from slicebeam._columns.batch import Batch, OnReject
@@ -25,6 +25,8 @@ class InputFile:
     # Both as in FileInfo.
     checksum: bytes = b""
     updated_ns: int = 0
+    # False for a table's split, whose path is only a name for messages.
+    is_file: ClassVar[bool] = True
 
     @classmethod
     def of(cls, file: FileInfo, path: str, name: str) -> "InputFile":
@@ -61,6 +63,16 @@ class Declared:
     required: bool = False
     # Whether it is null where a file, or a record of results, lacks its column.
     optional: bool = False
+    is_list: bool = False
+    # SQL that computes it, in place of `column`.
+    expr: str | None = None
+
+    @classmethod
+    def of(cls, output: Output) -> "Declared":
+        """Declares an output's name, column and whole type."""
+        return cls(
+            output.name, output.column, output.type.name, output.type.width, is_list=output.type.is_list
+        )
 
     def untyped_error(self, place: str) -> JobError:
         """Makes the error for an optional output that has no type, and no stored column to take one from."""

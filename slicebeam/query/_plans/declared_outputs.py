@@ -22,7 +22,9 @@ class _Argument(Keys):
 
 def declared(outputs: Mapping[str, OutputKeys]) -> list[Declared]:
     return [
-        Declared(name, one.column or name, one.type, one.width, one.required, one.optional)
+        Declared(
+            name, one.column or name, one.type, one.width, one.required, one.optional, one.list, one.expr
+        )
         for name, one in outputs.items()
     ]
 
@@ -36,13 +38,13 @@ def parse_types(types: Spelled | None, transform: str) -> dict[str, ValueType] |
         return None
     place, parsed = f"{transform}, types", {}
     for name, keys in _parse(types, place).items():
-        if unfit := keys.model_fields_set - {"type", "width"}:
+        if unfit := keys.model_fields_set - {"type", "width", "list"}:
             raise JobError(
-                f"{place}: {quote(name)} has the key {quote(min(unfit))}.\nGive only type and width."
+                f"{place}: {quote(name)} has the key {quote(min(unfit))}.\nGive only type, width and list."
             )
         if keys.type is None:
             raise JobError(f"{place}: {quote(name)} has no type.\n{suggest('', ARROW_TYPES)}")
-        parsed[name] = ValueType(keys.type, keys.width)
+        parsed[name] = ValueType(keys.type, keys.width, keys.list)
     return parsed
 
 

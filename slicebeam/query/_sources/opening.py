@@ -13,7 +13,7 @@ from slicebeam.query._formats.records.direct import DirectDecoder
 from slicebeam.query._formats.records.items import FILES, Items
 from slicebeam.query._formats.records.results import ResultsSource, open_results
 from slicebeam.query._formats.registry import TRAITS, open_reader
-from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequest
+from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenFormat, OpenRequest
 from slicebeam.query._interface.source import Declared, InputFile, Source
 from slicebeam.query._sources.as_rows import as_rows
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES, WithImplicitColumns, implicit_output
@@ -36,12 +36,15 @@ def open_source(
     direct: str | None = None,
     format: str | None = None,
     options: Mapping[str, Any] | None = None,
+    table: OpenFormat | None = None,
+    max_rejected: int = 0,
 ) -> Source:
     """The source of the `declared` outputs, or else of every stored column, and then of `implicit`.
 
     `aligned` says that the outputs are needed as rows. `implicit` names `_file` or `_row`; one that is
     already an output's name is not added again. With `direct`, the items are not parsed: they are the one
     stored output, of that name. `format` is told from the content unless it is given; `options` are its own.
+    `table` opens the reader of a table, whose splits the `files` then are.
     """
     added = [implicit_output(output) for output in declared or () if output.column in IMPLICIT_TYPES]
     from_files = None if declared is None else [o for o in declared if o.column not in IMPLICIT_TYPES]
@@ -51,13 +54,17 @@ def open_source(
         empty_files.warn_of_skipped(files)
     if options and format != "csv" and first:
         raise JobError(f'"csv" is set, but {first.path} is {format}.\nRemove it, or set "format: csv".')
+    request = OpenRequest(files, from_files, options=options or {}, max_rejected=max_rejected)
     stored: Source
-    if direct:
+    if table:
+        reader, columns = table(request)
+        stored = TabularSource(reader, choose_outputs(request, columns))
+    elif direct:
         stored = ResultsSource(items, DirectDecoder(direct))
     elif format == "results" or not first:  # Empty files are read alike in every format.
         stored = open_results(items, files, from_files, aligned or bool(added))
     else:
-        stored = _open_tabular(format, OpenRequest(files, from_files, options=options or {}))
+        stored = _open_tabular(format, request)
 
     if from_files == [] and (added or implicit):
         raise JobError(

@@ -144,10 +144,20 @@ def _output(declared: Declared, columns: ColumnTypes, path: str) -> Output:
             "as `slicebeam init` does."
         )
     found = stored if isinstance(stored, ValueType) else ValueType("")
-    kind = ValueType(declared.type or found.name, declared.width or found.width)
+    kind = _completed(declared, found)
     if (kind.width or 1) > MAX_WIDTH:
         raise (JobError if declared.width else DataError)(
             f"{path}: {subject} is {kind.width:,} values wide, and the limit is {MAX_WIDTH:,}.\n"
             "Store it as more rows."
         )
     return Output(declared.name, declared.column, kind, declared.required, declared.optional)
+
+
+def _completed(declared: Declared, stored: ValueType) -> ValueType:
+    """What the job leaves open of a type is as stored."""
+    name = declared.type or stored.name
+    if name == "json":
+        return ValueType(name)
+    if declared.width or declared.is_list:
+        return ValueType(name, declared.width, declared.is_list)
+    return ValueType(name, stored.width, stored.is_list)

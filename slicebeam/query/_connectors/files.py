@@ -1,0 +1,54 @@
+"""The connector for plain files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from slicebeam._storage import filesystem
+from slicebeam.query._connectors.listing import list_inputs
+from slicebeam.query._formats.detect import detect_format
+from slicebeam.query._interface.connector import Connector, SourceSpec
+from slicebeam.query._interface.file_format import ColumnTypes, OpenRequest
+from slicebeam.query._interface.source import Declared, InputFile, Source
+from slicebeam.query._sources.opening import open_format, open_source
+
+
+def matching_files(spec: SourceSpec) -> list[InputFile]:
+    return list_inputs(spec.resolve(spec.source)) if spec.source and filesystem.has_store(spec.source) else []
+
+
+@dataclass(frozen=True)
+class FileConnector(Connector):
+    @cached_property
+    def kind(self) -> str:
+        return self.spec.format or ("csv" if self.spec.options else detect_format(self.files))
+
+    @property
+    def is_local(self) -> bool:
+        return not filesystem.is_remote(self.spec.resolve(self.spec.source))
+
+    def open(
+        self,
+        declared: Sequence[Declared] | None,
+        *,
+        aligned: bool,
+        implicit: Sequence[str] = (),
+        direct: str | None = None,
+    ) -> Source:
+        return open_source(
+            self.files,
+            declared,
+            aligned=aligned,
+            implicit=implicit,
+            direct=direct,
+            # With nothing to read, there is nothing to ask for the types either.
+            format=self.spec.format if self.files else "results",
+            options=self.spec.options,
+            max_rejected=self.spec.max_rejected,
+        )
+
+    def columns(self) -> ColumnTypes:
+        if self.kind == "results":
+            return super().columns()
+        request = OpenRequest(self.files, None, thorough=True, options=self.spec.options or {})
+        return open_format(self.kind, request)[1]
