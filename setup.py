@@ -25,11 +25,18 @@ def version() -> str:
 
 # Each is imported only by a job that uses it.
 SOURCE_EXTRAS = {
+    "avro": [
+        "fastavro[codecs]>=1.14",
+    ],
     "delta": [
         "deltalake>=1.7",
     ],
     "iceberg": [
         "pyiceberg>=0.12",
+    ],
+    "safetensors": [
+        "ml-dtypes>=0.7",
+        "safetensors>=0.8",
     ],
     "sql": [
         "adbc-driver-postgresql>=1.13",
@@ -53,6 +60,7 @@ setup(
     install_requires=[
         "apache-beam[gcp]>=2.78",
         "charset-normalizer>=3.4",
+        "fastavro>=1.14",
         "google-cloud-bigtable>=2.47",
         "google-cloud-storage>=3.4",
         "google-crc32c>=1.7",
@@ -81,7 +89,6 @@ setup(
             "pytest>=9",
             "pytest-timeout>=2.3",
             "pytest-xdist>=3.6",
-            "safetensors>=0.8",
             "SQLAlchemy>=2",
             "types-protobuf>=6",
             "types-PyYAML>=6",

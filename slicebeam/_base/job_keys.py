@@ -16,7 +16,20 @@ from pydantic_core import PydanticCustomError
 from slicebeam._base.csv_options import Count, NonEmptyText
 
 Amount = Annotated[float, Field(gt=0, lt=2**31)]
-FormatName = Literal["results", "parquet", "csv", "tfexample", "checkpoint", "fcv1", "paddle"]
+FormatName = Literal[
+    "results",
+    "parquet",
+    "csv",
+    "tfexample",
+    "checkpoint",
+    "fcv1",
+    "paddle",
+    "jsonl",
+    "avro",
+    "arrow",
+    "npy",
+    "safetensors",
+]
 FORMATS: tuple[str, ...] = get_args(FormatName)
 TypeName = Literal["int32", "int64", "uint64", "bool", "float", "double", "string", "bytes", "json"]
 

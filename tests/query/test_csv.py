@@ -336,7 +336,10 @@ def test_the_jobs_keys_reach_the_reader(read, tmp_path):
     job.write_text(
         'queries:\n- source: a.csv\n  csv: {separator: tab, decimal: ",", nulls: [NA]}\noutput: out\n'
     )
-    assert read("k\tv\nNA\t1.234\n", **read_queries(load_job(job))[0].spec.options) == {"k": [None], "v": [1234]}
+    assert read("k\tv\nNA\t1.234\n", **read_queries(load_job(job))[0].spec.options) == {
+        "k": [None],
+        "v": [1234],
+    }
     job.write_text("queries:\n- source: a.csv\n  csv: {encoding: klingon}\noutput: out\n")
     with pytest.raises(JobError, match=r"line 3.*encoding"):
         load_job(job)

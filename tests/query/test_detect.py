@@ -41,7 +41,9 @@ def test_text_is_csv(tmp_path, pack, encoding):
     assert detect(tmp_path, pack(CSV.encode(encoding))) == "csv"
 
 
-@pytest.mark.parametrize("start", ["PAR1,", "ORCID,", "FCv1,", "\n\n", "[x],", "BZh,"])
+@pytest.mark.parametrize(
+    "start", ["PAR1,", "ORCID,", "FCv1,", "\n\n", "[x],", "BZh,", "{x},", "ARROW1,", "Objects,"]
+)
 def test_text_that_starts_like_something_else_is_csv(tmp_path, start):
     assert detect(tmp_path, (start + CSV).encode()) == "csv"
 
@@ -52,9 +54,9 @@ def test_text_that_starts_like_something_else_is_csv(tmp_path, start):
         (zipped(**{"[Content_Types].xml": "", "xl/a": ""}), "a spreadsheet"),
         (zipped(a=CSV, b=CSV), "a zip archive of 2 files"),
         (zipped(a=CSV)[:-9], "a damaged or encrypted zip"),
-        (b"Obj\x01\x04\x14avro.codec", "an Avro file"),
+        (gzip.compress(b"Obj\x01\x04\x14avro.codec"), "an Avro file within gzip"),
         (b"ORC\x11\0\0\n", "an ORC file"),
-        (gzip.compress(b'{"a": 1}\n{"a": 2}\n'), "JSON"),
+        (gzip.compress(b'[\n  {"a": 1}\n]'), "a JSON array"),
         (gzip.compress(b"PAR1\x15\4\x15"), "a compressed Parquet file"),
         (random.Random(0).randbytes(500), "binary data"),
     ],

@@ -26,7 +26,20 @@ _NOUNS = {
     "csv": "a text file",
     "checkpoint": "a checkpoint",
     "fcv1": "an FCv1 report",
+    "jsonl": "a JSON Lines file",
+    "avro": "an Avro file",
+    "arrow": "an Arrow file",
+    "npy": "a NumPy array",
+    "safetensors": "a safetensors file",
 }
+# Each goes on beyond the magic, to bytes that no text has there. The rest of the head may well look like text.
+_SIGNATURES = {
+    "avro": rb"(?s)Obj\x01.*(\x16avro\.schema|\x14avro\.codec)",
+    "arrow": rb"(?s)ARROW1\0\0|\xff{4}...\0",
+    "npy": rb"\x93NUMPY[\x01-\x03]\0",
+    "safetensors": rb'(?s).{4}\0{4}\{\s*["}]',
+}
+_JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
 # How much is searched for proof of what the records are.
 _SEARCHED_RECORDS, _SEARCHED_BYTES = 1_000, 8 << 20
 # UTF-32 first, since its little-endian mark starts with UTF-16's.
@@ -38,17 +51,18 @@ _CONVERT = "Convert it to Parquet or CSV."
 _SAVE_AS_CSV = "Save the sheet as CSV."
 _UNPACK = "Unpack it first."
 _FOREIGN_TEXT = {
-    r'\s*(\{\s*["}]|\[\s*\{|\[\s*\[|\[\s*\n)': ("JSON or JSON lines", _CONVERT),
+    r"\s*\[(\s*[{\[]|\s*\n)": (
+        "a JSON array",
+        "Write it as JSON Lines, one object a line, as `jq -c '.[]'` does.",
+    ),
     r"\s*<(\?xml|!(?i:doctype)|(?i:html|table)\b)": ("XML or HTML", _CONVERT),
     r"%PDF-": ("a PDF document", _CONVERT),
     r"version https://git-lfs": ("a Git LFS pointer", "Fetch the file itself with `git lfs pull`."),
 }
 _FOREIGN_BINARY = {
-    rb"Obj\x01": ("an Avro file", _CONVERT),
     rb"ORC": ("an ORC file", _CONVERT),
-    rb"ARROW1|FEA1|\xff{4}": ("an Arrow or Feather file", _CONVERT),
+    rb"FEA1": ("a Feather 1 file", "Write it as Feather 2, which is Arrow's IPC file."),
     rb"SQLite format 3": ("a SQLite database", _CONVERT),
-    rb"\x93NUMPY": ("a NumPy array", _CONVERT),
     rb"\x89HDF": ("an HDF5 file", _CONVERT),
     rb"\x80[\x02-\x05]": ("a Python pickle", _CONVERT),
     rb"%PDF-": ("a PDF document", _CONVERT),
@@ -94,7 +108,8 @@ def _refuse_mixture(first: InputFile, format: str | None, others: Sequence[Input
         with suppress(DataError), tfrecord.open_records(other.path) as content:
             if head := content.head(_HEAD_BYTES):
                 found = None if content.is_framed else _unframed_format(other.path, content, head)
-        if (found or RESULTS) != (format or RESULTS):
+        # Among CSV files, one that starts like JSON is left to their reader, as its header may start so.
+        if (found or RESULTS) != (format or RESULTS) and (format, found) != ("csv", "jsonl"):
             raise DataError(
                 f"{other.path}: this seems to be {_NOUNS[found]}, but {first.path} {_NOUNS[format]}.\n"
                 'A source has one format: choose its files with a glob, such as "data/*.parquet".'
@@ -102,6 +117,11 @@ def _refuse_mixture(first: InputFile, format: str | None, others: Sequence[Input
 
 
 def _unframed_format(path: str, content: tfrecord.RecordFile, head: bytes) -> str:
+    for format, signature in _SIGNATURES.items():
+        if re.match(signature, head):
+            if content.is_compressed:
+                raise _foreign(path, f"{_NOUNS[format]} within gzip", _UNPACK)
+            return format
     text = _as_text(head)
     if head.startswith(b"FCv1") and (text is None or b"\x08" in head):
         return "fcv1"
@@ -116,6 +136,8 @@ def _unframed_format(path: str, content: tfrecord.RecordFile, head: bytes) -> st
     if not content.is_compressed:
         if head.startswith(b"PAR1"):
             return "parquet"
+        if head.startswith(b"Obj\x01"):  # Other metadata fills its head.
+            return "avro"
         if head.startswith((b"PK\3\4", b"PK\5\6")):
             return _zip_format(path)
         if is_checkpoint_file(path):
@@ -125,7 +147,7 @@ def _unframed_format(path: str, content: tfrecord.RecordFile, head: bytes) -> st
             raise _foreign(path, seems, remedy)
     raise DataError(
         f"{path}: neither a TFRecord file (record 0, offset 0: no valid header) nor one ExampleQueryResult.\n"
-        "It seems to be binary data, and is no Parquet file, checkpoint or FCv1 report either. "
+        "It seems to be binary data, and is in no other format that Slicebeam reads either. "
         "If it is damaged, write it again. If it is something else, keep it out of the source with a glob."
     )
 
@@ -149,7 +171,7 @@ def _text_format(path: str, text: str) -> str:
     for pattern, (seems, remedy) in _FOREIGN_TEXT.items():
         if re.match(pattern, text):
             raise _foreign(path, seems, f"{remedy} If it is CSV after all, give the query `format: csv`.")
-    return "csv"
+    return "jsonl" if _JSON_OBJECT.match(text) else "csv"
 
 
 def _zip_format(path: str) -> str:
@@ -166,6 +188,8 @@ def _zip_format(path: str) -> str:
         raise _foreign(path, "a damaged or encrypted zip archive", "Copy it again, or unpack it.") from error
     if text is None:
         raise _foreign(path, "a zip archive of a file that is not text", _UNPACK)
+    if _JSON_OBJECT.match(text):
+        raise _foreign(path, "a zip archive of JSON", f"{_UNPACK} JSON Lines may be compressed with gzip.")
     return _text_format(path, text)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +37,10 @@ _TYPES = {
     "uint64": "uint64",
     "bool": "bool",
     "string": "bytes",
+    # Only NumPy has these.
+    "unicode": "string",
+    "bytes": "bytes",
+    "time": "int64",
 }
 
 
@@ -65,16 +69,20 @@ class TensorFormat(Format):
     # Where the outputs were taken from the first file, a tensor beyond these is refused.
     known: frozenset[str] | None = None
 
+    def named(self, file: TensorFile, outputs: Sequence[Output], path: str) -> dict[str, StoredTensor]:
+        """The file's tensors that these outputs take."""
+        if self.known is not None and (extra := file.tensors.keys() - self.known - file.hidden):
+            raise DataError(
+                f"{path}: tensor {quote(min(extra))} is not in the first file, from which the outputs were "
+                'taken.\nList the tensors under "outputs", or give every file the same ones.'
+            )
+        return {out.column: file.tensors[out.column] for out in outputs if out.column in file.tensors}
+
     def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[RawBatch]:
         path = span.file.path
         with self.open(span.file) as file:
-            if self.known is not None and (extra := file.tensors.keys() - self.known - file.hidden):
-                raise DataError(
-                    f"{path}: tensor {quote(min(extra))} is not in the first file, from which the outputs were "
-                    'taken.\nList the tensors under "outputs", or give every file the same ones.'
-                )
-            named = {out.column: file.tensors[out.column] for out in outputs if out.column in file.tensors}
-            rows = _rows(named, path) if file.tensors else 0
+            named = self.named(file, outputs, path)
+            rows = count_rows(named, path) if file.tensors else 0
             columns = {name: _column(file, name, path) for name in named} if rows else {}
         scalars = {name for name in columns if not named[name].shape}
         if rows == 1 or (rows and not scalars):
@@ -91,7 +99,10 @@ class TensorFormat(Format):
             yield RawBatch(part, numbers)
 
 
-def open_tensors(format: TensorFormat, request: OpenRequest) -> tuple[Format, ColumnTypes]:
+_Format = TypeVar("_Format", bound=TensorFormat)
+
+
+def open_tensors(format: _Format, request: OpenRequest) -> tuple[_Format, ColumnTypes]:
     """Finds the columns' types. It opens files until each column has shown a value, or all files if `thorough`."""
     wanted = None if request.declared is None else {output.column for output in request.declared}
     untyped = {output.column for output in request.declared or () if output.type is None}
@@ -109,10 +120,14 @@ def open_tensors(format: TensorFormat, request: OpenRequest) -> tuple[Format, Co
                 largest = largest or _largest_tensor(used)
                 types |= _other_lengths(used, largest)
                 used = _usable(used, types)
-            has_rows = bool(tensors) and _rows(used, input_file.path) > 0
+            has_rows = bool(tensors) and count_rows(used, input_file.path) > 0
             for name in used if wanted is None else untyped & used.keys():
                 kind = types[name]
-                if isinstance(kind, ValueType) and kind.is_text and byte_strings.is_utf8(file.values(name)):
+                if (
+                    isinstance(kind, ValueType)
+                    and used[name].dtype == "string"
+                    and byte_strings.is_utf8(file.values(name))
+                ):
                     types[name] = replace(kind, name="string")
             empty = {name for name in used if has_rows and _is_all_null(file, name)}
         if not has_rows:  # Its shapes need not tell the widths.
@@ -168,7 +183,7 @@ def _other_lengths(tensors: Mapping[str, StoredTensor], largest: str | None) -> 
     }
 
 
-def _rows(tensors: Mapping[str, StoredTensor], path: str) -> int:
+def count_rows(tensors: Mapping[str, StoredTensor], path: str) -> int:
     largest = _largest_tensor(tensors)
     for name, unusable in _other_lengths(tensors, largest).items():
         raise DataError(
@@ -178,8 +193,8 @@ def _rows(tensors: Mapping[str, StoredTensor], path: str) -> int:
     return 1 if largest is None else tensors[largest].shape[0]
 
 
-def _column(file: TensorFile, name: str, path: str) -> pa.Array:
-    kind = _type(file.tensors[name])
+def checked_type(tensor: StoredTensor, name: str, path: str) -> ValueType:
+    kind = _type(tensor)
     if isinstance(kind, Unusable):
         raise DataError(f'{path}: tensor {quote(name)} {kind.reason}.\nLeave it out under "outputs".')
     if (kind.width or 1) > MAX_WIDTH:
@@ -187,5 +202,10 @@ def _column(file: TensorFile, name: str, path: str) -> pa.Array:
             f"{path}: tensor {quote(name)} is {kind.width:,} values wide, and the limit is {MAX_WIDTH:,}.\n"
             "Store it as more rows."
         )
+    return kind
+
+
+def _column(file: TensorFile, name: str, path: str) -> pa.Array:
+    kind = checked_type(file.tensors[name], name, path)
     column, valid = arrays.with_width(file.values(name), kind.width), file.validity(name)
     return column if valid is None else arrays.with_validity(column, valid)
