@@ -80,7 +80,13 @@ def _select(job: Job, query: Query, as_of: datetime | None, token: Token | None)
     selector.collection_uri = run_time.fill_dates(source, as_of)
     has_fields = selector.collection_uri != source
     fixed = _fixed_folder(job, source)
-    spec = replace(query.spec, source=selector.collection_uri, as_of=as_of)
+    labels = {name: run_time.fill_dates(path, as_of) for name, path in (query.spec.labels or {}).items()}
+    if labels and job.incremental:
+        raise job._file.error(
+            (*query.location, "labels"),
+            'an incremental job would not notice new labels.\nReplace "incremental" with "snapshot: true".',
+        )
+    spec = replace(query.spec, source=selector.collection_uri, as_of=as_of, labels=labels)
     try:
         # A folder that files are still to arrive in, or have been cleared from, is no mistake.
         inputs = find_inputs(

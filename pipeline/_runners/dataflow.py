@@ -122,6 +122,9 @@ def _check_job(job: Job, reads_sources: bool) -> None:
         source = job._file.resolve(query.selector.collection_uri)
         if not filesystem.is_remote(source) and queries.find_inputs(job, query, may_be_empty=True).is_local:
             raise job._file.error(query.location, f"{source} {unseen}.\nCopy the files to a gs:// folder.")
+        for path in map(job._file.resolve, (query.spec.labels or {}).values()):
+            if not filesystem.is_remote(path):
+                raise job._file.error(query.location, f"{path} {unseen}.\nCopy it to a gs:// folder.")
 
 
 def _check_file(flag: str, path: str | None) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 from slicebeam._storage import filesystem
 from slicebeam.query._connectors.listing import list_inputs
@@ -19,6 +20,8 @@ def matching_files(spec: SourceSpec) -> list[InputFile]:
 
 @dataclass(frozen=True)
 class FileConnector(Connector):
+    takes_labels: ClassVar[bool] = True
+
     @cached_property
     def kind(self) -> str:
         return self.spec.format or ("csv" if self.spec.options else detect_format(self.files))
@@ -45,6 +48,7 @@ class FileConnector(Connector):
             format=self.spec.format if self.files else "results",
             options=self.spec.options,
             max_rejected=self.spec.max_rejected,
+            labels={name: self.spec.resolve(path) for name, path in (self.spec.labels or {}).items()},
         )
 
     def columns(self) -> ColumnTypes:

@@ -59,6 +59,13 @@ class Connector(ABC):
     spec: SourceSpec
     # In input order: the files, or the splits that stand for them.
     files: list[InputFile]
+    takes_labels: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if self.spec.labels and not self.takes_labels:
+            raise JobError(
+                '"labels" names the rows of a file, and this source has no fixed order of rows.\nRemove it.'
+            )
 
     @property
     @abstractmethod

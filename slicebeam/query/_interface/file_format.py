@@ -44,6 +44,8 @@ class OpenRequest:
     options: Mapping[str, Any] = field(default_factory=dict)
     # The job's `max_rejected`. So many lists of another length do not cost an undeclared column its width.
     max_rejected: int = 0
+    # By column: the path of a file whose lines name the rows. `_sources.labels` adds these to any format.
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 """Makes a `Source` of a query's files.
 
 `opening` picks the format, and `tabular` converts what it reads to the outputs' types. `implicit` adds `_file`
-and `_row`, and `as_rows` adapts a source that is already open.
+and `_row`, and `as_rows` adapts a source that is already open. `labels` adds the lines of a `vocabulary`.
 """

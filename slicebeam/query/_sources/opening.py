@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from slicebeam._columns.types import ValueType
-from slicebeam.errors import JobError
+from slicebeam.errors import DataError, Error, JobError
 from slicebeam.query._formats import empty_files
 from slicebeam.query._formats.detect import detect_format
 from slicebeam.query._formats.partition_folders import partition_types, with_partitions
@@ -17,6 +18,7 @@ from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenForm
 from slicebeam.query._interface.source import Declared, InputFile, Source
 from slicebeam.query._sources.as_rows import as_rows
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES, WithImplicitColumns, implicit_output
+from slicebeam.query._sources.labels import open_labelled, with_label_outputs
 from slicebeam.query._sources.tabular import TabularSource, choose_outputs
 
 
@@ -38,6 +40,7 @@ def open_source(
     options: Mapping[str, Any] | None = None,
     table: OpenFormat | None = None,
     max_rejected: int = 0,
+    labels: Mapping[str, str] | None = None,
 ) -> Source:
     """The source of the `declared` outputs, or else of every stored column, and then of `implicit`.
 
@@ -46,6 +49,7 @@ def open_source(
     stored output, of that name. `format` is told from the content unless it is given; `options` are its own.
     `table` opens the reader of a table, whose splits the `files` then are.
     """
+    declared = with_label_outputs(declared, labels) if labels else declared
     added = [implicit_output(output) for output in declared or () if output.column in IMPLICIT_TYPES]
     from_files = None if declared is None else [o for o in declared if o.column not in IMPLICIT_TYPES]
     format = format or (detect_format(files, from_files) if items is FILES and not direct else "results")
@@ -54,7 +58,11 @@ def open_source(
         empty_files.warn_of_skipped(files)
     if options and format != "csv" and first:
         raise JobError(f'"csv" is set, but {first.path} is {format}.\nRemove it, or set "format: csv".')
-    request = OpenRequest(files, from_files, options=options or {}, max_rejected=max_rejected)
+    request = OpenRequest(
+        files, from_files, options=options or {}, max_rejected=max_rejected, labels=labels or {}
+    )
+    if labels and (format == "results" or not first):
+        raise _unlabelled(files[0].path, first is None)
     stored: Source
     if table:
         reader, columns = table(request)
@@ -103,7 +111,16 @@ def _open_tabular(format: str, request: OpenRequest) -> TabularSource:
 
 def _open_stored(format: str, request: OpenRequest) -> tuple[Format, ColumnTypes]:
     files = [file for file in request.files if not empty_files.is_skipped(file)]
-    return open_reader(format, replace(request, files=files))
+    request = replace(request, files=files)
+    if request.labels:
+        return open_labelled(partial(open_reader, format), request, TRAITS[format].holds_tensors)
+    return open_reader(format, request)
+
+
+def _unlabelled(path: str, is_empty: bool) -> Error:
+    if is_empty:
+        return DataError(f"{path}: the file is empty, and so has no rows for the labels.\nWrite it again.")
+    return JobError(f'{path}: query results hold vectors, and have no rows to name.\nRemove "labels".')
 
 
 def _undeclared_columns(format: str, request: OpenRequest, stored: ColumnTypes) -> ColumnTypes:

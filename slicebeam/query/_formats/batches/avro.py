@@ -48,7 +48,7 @@ class _AvroFile(BatchFile):
                 )
             named: dict[str, Any] = {}
             record: Any = fastavro.parse_schema(stored, named)
-            self.schema, self.unreadable = arrow_schema(record["fields"], named)
+            self.schema, self.unreadable = arrow_schema(record, named)
             self._records = fastavro.parse_schema({"type": "array", "items": without_logical_types(stored)})
         if header.codec in _CODEC_MODULES and not (
             header.codec == "zstandard" and sys.version_info >= (3, 14)

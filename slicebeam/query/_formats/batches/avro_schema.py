@@ -39,12 +39,12 @@ class _UnfitType(Exception):
     """Its message continues a sentence about a column."""
 
 
-def arrow_schema(fields: list[Any], named: Mapping[str, Any]) -> tuple[pa.Schema, dict[str, Unusable]]:
-    """The fields that Arrow can hold, and the others. All arguments are as `fastavro.parse_schema` gives them."""
+def arrow_schema(record: Any, named: Mapping[str, Any]) -> tuple[pa.Schema, dict[str, Unusable]]:
+    """The fields that Arrow can hold, and the others. Both arguments are as `fastavro.parse_schema` gives them."""
     usable, unusable = [], {}
-    for field in fields:
+    for field in record["fields"]:
         try:
-            usable.append((field["name"], _arrow_type(field["type"], named, ())))
+            usable.append((field["name"], _arrow_type(field["type"], named, (record["name"],))))
         except _UnfitType as error:
             unusable[field["name"]] = Unusable(f"{error}, which no output can hold")
     return pa.schema(usable), unusable
