@@ -44,6 +44,7 @@ def preview(planned: Planned, checked: Checked) -> dict[str, Any]:
         "table": plan.table.url,
         "timestamp_ms": encoder.timestamp_ms,
         "rows_read": report.rows_read,
+        "rows_filtered": report.rows_filtered,
         "rows_rejected": sum(one.rows for one in rejects),
         "records_rejected": sum(one.records for one in rejects),
         "first_rejected": first and f"{first.place}: {first.reason}",

@@ -43,6 +43,7 @@ def sign(job: Job, laid_out: LaidOut, omitted: Collection[str] = ()) -> Signatur
         }
         own |= {"delete": "true"} if layout.deletes else {}
     queries = laid_out.queries
+    conditions = {str(index): keys.where for index, keys in enumerate(job.queries or ()) if keys.where}
     known = [
         [] if one.lacks_types else [output for output in one.source.outputs if output.name not in omitted]
         for one in queries
@@ -55,6 +56,8 @@ def sign(job: Job, laid_out: LaidOut, omitted: Collection[str] = ()) -> Signatur
         "outputs": [{output.name: _signed(output) for output in own} for own in known],
         "rows": cells,
         **operators.signatures(job),
+        # Only in a job that has any, so that other jobs keep their fingerprints.
+        **({"where": conditions} if conditions else {}),
     }
 
 
@@ -105,6 +108,8 @@ def _pairs(saved: Signature, current: Signature) -> Iterator[tuple[str, Any, Any
     yield "number of queries", len(saved["outputs"]), len(current["outputs"])
     for query, (old, new) in enumerate(zip(saved["outputs"], current["outputs"], strict=False)):
         yield f"queries.{query}.criteria", saved["criteria"][query], current["criteria"][query]
+        was, now = (one.get("where", {}).get(str(query)) for one in (saved, current))
+        yield f"queries.{query}.where", was, now
         for name in old | new if old and new else ():
             yield f"queries.{query}, output {quote(name)}", described(old, name), described(new, name)
     for key in saved["rows"].keys() & current["rows"].keys():

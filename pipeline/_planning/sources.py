@@ -8,9 +8,10 @@ from slicebeam._base.text import quote
 from slicebeam._columns.types import ValueType
 from slicebeam.bigtable._layout.key_template import KeyTemplate
 from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX
-from slicebeam.errors import DataError
+from slicebeam.errors import DataError, JobError
 from slicebeam.pipeline._config.job import Job, RowsKeys
 from slicebeam.pipeline._planning.queries import Query
+from slicebeam.query._expressions.syntax import ExpressionError
 from slicebeam.query._interface.connector import Connector
 from slicebeam.query._interface.source import Declared, Source
 from slicebeam.query._sources.as_rows import folder_types
@@ -80,8 +81,12 @@ def _pinned(output: Declared, saved: Declared) -> Declared:
 
 
 def _open(job: Job, query: Query, inputs: Connector, declared: list[Declared] | None) -> OpenQuery:
-    with job._file.blaming(*query.location):
+    try:
         source = inputs.open(declared, aligned=False, direct=query.direct)
+    except ExpressionError as error:
+        raise job._file.error((*query.location, *error.location), error.message) from None
+    except JobError as error:
+        raise job._file.error(query.location, str(error)) from error
     return OpenQuery(replace(query, declared=declared), inputs, source)
 
 

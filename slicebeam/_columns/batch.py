@@ -62,6 +62,8 @@ class Batch:
     columns: Mapping[str, pa.Array]
     files: Sequence[str]
     origins: NDArray[np.int64] | None
+    # How many rows a query's `where` has left out since the last batch. Cutting or joining batches loses this.
+    filtered: int = 0
 
     @property
     def rows(self) -> int:
@@ -80,11 +82,17 @@ class Batch:
         if not rows:
             return self
         assert self.origins is not None
-        keep = np.ones(self.rows, bool)
+        keep = np.ones(len(self.origins), bool)
         keep[list(rows)] = False
+        return self.only(keep)
+
+    def only(self, keep: NDArray[np.bool_]) -> "Batch":
+        if keep.all():
+            return self
+        assert self.origins is not None
         mask = arrays.from_numpy(keep)
         columns = {name: column.filter(mask) for name, column in self.columns.items()}
-        return Batch(columns, self.files, self.origins[keep])
+        return Batch(columns, self.files, self.origins.compress(keep, axis=0), self.filtered)
 
 
 def rebatch(batches: Iterable[Batch], most_rows: int = BATCH_ROWS) -> Iterator[Batch]:

@@ -78,6 +78,8 @@ class StoredManifest(BaseModel):
     files_changed: list[str]
     files_waiting: Natural
     rows_read: Natural
+    # An older manifest lacks this.
+    rows_filtered: Natural = 0
     rows_written: Natural
     rows_rejected: Natural
     rows_superseded: Natural

@@ -26,6 +26,7 @@ class Report:
     # For each query, the token of the files that the run reads. One string crosses a shuffle faster than many.
     consumed: tuple[bytes, ...] = ()
     rows_read: int = 0
+    rows_filtered: int = 0
     # Of each shard that had any, in input order.
     rejects: tuple[Rejects, ...] = ()
     # By topic.

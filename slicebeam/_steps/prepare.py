@@ -40,6 +40,7 @@ def draft_manifest(plan: Plan, report: Report, status: str) -> Manifest:
         "files_changed": list(report.files_changed),
         "files_waiting": report.files_waiting,
         "rows_read": report.rows_read,
+        "rows_filtered": report.rows_filtered,
         "rows_rejected": sum(one.rows for one in report.rejects),
         "records_rejected": sum(one.records for one in report.rejects),
         "accepted": sorted(plan.accepted),

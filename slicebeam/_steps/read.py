@@ -1,6 +1,6 @@
 """The stages that read: large files are split, then each shard is checked and appended to a file of its own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -73,6 +73,7 @@ class _Appended:
     query: int
     dataset: Dataset
     rejects: Rejects
+    filtered: int
     warnings: Mapping[str, str]
 
 
@@ -90,15 +91,16 @@ class AppendShards(Stage[Inputs, QueryShard, _Appended, Staged]):
     def work(self, task: QueryShard) -> _Appended:
         rejects = RejectLog(self._plan.max_rejected)
         with one_version(span.file for span in task.spans()), run_warnings.collecting() as warnings:
-            dataset = append_shard(self._plan, task, rejects.add)
+            dataset, filtered = append_shard(self._plan, task, rejects.add)
             saved = rejects.save(self.scratch)
             if snapshot := self._plan.snapshot:
                 saved = with_rejected_keys(self._plan, snapshot, task, rejects.rejects, saved)
-        return _Appended(task.query, dataset, saved, warnings)
+        return _Appended(task.query, dataset, saved, filtered, warnings)
 
     def counters(self, result: _Appended) -> dict[str, int]:
         return {
-            "rows_read": result.dataset.rows + result.rejects.rows,
+            "rows_read": result.dataset.rows + result.rejects.rows + result.filtered,
+            **({"rows_filtered": result.filtered} if result.filtered else {}),
             "rows_rejected": result.rejects.rows,
             "records_rejected": result.rejects.records,
         }
@@ -112,16 +114,27 @@ class AppendShards(Stage[Inputs, QueryShard, _Appended, Staged]):
                 Dataset.joined(query.types, (one.dataset for one in results if one.query == number))
             )
             query.minimum.check(datasets[-1].rows)
-        rows_read = sum(dataset.rows for dataset in datasets) + sum(one.rows for one in rejects)
-        report = replace(given.report, rows_read=rows_read, rejects=rejects)
+        filtered = sum(result.filtered for result in results)
+        rows_read = sum(dataset.rows for dataset in datasets) + sum(one.rows for one in rejects) + filtered
+        report = replace(given.report, rows_read=rows_read, rows_filtered=filtered, rejects=rejects)
         for result in results:
             report = report.with_warnings(result.warnings)
         return Staged(tuple(datasets), report)
 
 
-def append_shard(plan: Plan, task: QueryShard, on_reject: OnReject) -> Dataset:
-    """Writes the shard's good rows as the chunks of one file, and their keys to another."""
-    query = plan.queries[task.query]
+def append_shard(plan: Plan, task: QueryShard, on_reject: OnReject) -> tuple[Dataset, int]:
+    """Writes the shard's good rows as the chunks of one file, and their keys to another. Also counts those filtered."""
+    query, filtered = plan.queries[task.query], 0
+
+    def batches() -> Iterator[Batch]:
+        nonlocal filtered
+        for batch in query.source.read(task.spans(), on_reject):
+            if batch.filtered:  # A long stretch of the input may give no row at all.
+                plan.renew_lease()
+                progress.advance(plan.folder.output, batch.filtered)
+                filtered += batch.filtered
+            yield batch
+
     operators = [operator for operator in plan.operators if operator.query == task.query]
     # After an operator, the entries lay out its rows and not these.
     layouts = {
@@ -135,7 +148,7 @@ def append_shard(plan: Plan, task: QueryShard, on_reject: OnReject) -> Dataset:
         if compared:
             segments = files.enter_context(new_segment_file(plan.folder.scratch(), plan.sizes.segment_bytes))
             key_writer = KeyWriter(segments, with_fingerprints=plan.snapshot is not None)
-        for read in rebatch(query.source.read(task.spans(), on_reject), plan.sizes.chunk_rows):
+        for read in rebatch(batches(), plan.sizes.chunk_rows):
             plan.renew_lease()
             progress.advance(plan.folder.output, read.rows)
             batch, keys = _good_rows(read, layouts, on_reject)
@@ -150,7 +163,7 @@ def append_shard(plan: Plan, task: QueryShard, on_reject: OnReject) -> Dataset:
                     key_writer.add_keys(entry, layout, batch.columns, keys[entry])
             if key_writer:
                 key_writer.end_batch(batch)
-        return writer.finish(query.types, key_writer.finish() if key_writer else None)
+        return writer.finish(query.types, key_writer.finish() if key_writer else None), filtered
 
 
 def _good_rows(

@@ -46,6 +46,7 @@ def _overview(data: dict[str, Any]) -> Iterator[RenderableType]:
     yield facts(
         f"Checked {plural(data['rows_read'], 'row')}, and wrote nothing.",
         {
+            "filtered": plural(data["rows_filtered"], "row") if data["rows_filtered"] else None,
             "rejected": f"{rejected}, first {data['first_rejected']}" if rejected else "none",
             "rows": shown_difference(data),
             **{

@@ -41,7 +41,8 @@ def run(arguments: Namespace) -> Answer:
         return Answer(manifest, facts("Launched. `slicebeam status` shows how it ends.", launched))
     exported = plural(manifest["rows_written"], "row")
     if manifest["rows_removed"] is not None:
-        exported = f"a snapshot of {plural(manifest['rows_read'] - manifest['rows_rejected'], 'row')}"
+        rows = manifest["rows_read"] - manifest["rows_filtered"] - manifest["rows_rejected"]
+        exported = f"a snapshot of {plural(rows, 'row')}"
     headline = f"Exported {exported} in {time.monotonic() - started:.1f} s."
     return Answer(manifest, facts(headline, _summary(manifest) | _inputs(manifest)))
 
@@ -76,6 +77,7 @@ def _summary(manifest: "Manifest") -> dict[str, str | None]:
         "run": manifest["run_id"],
         "timestamp": format_ms(manifest["timestamp_ms"]),
         "rows": shown_difference(manifest),
+        "filtered": counted(rows_filtered="row") or None,
         "checks": ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items())) or None,
         "accepted": "\n".join(at_most(accepted, _SHOWN_CHECKS)) or None,
         "superseded": counted(rows_superseded="row") or None,

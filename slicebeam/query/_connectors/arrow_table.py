@@ -1,6 +1,6 @@
 """The connector for any table that has an Arrow schema, and whose library reads it as record batches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -13,7 +13,7 @@ from slicebeam._columns import time_columns
 from slicebeam._columns.batch import OnReject
 from slicebeam._columns.types import Output
 from slicebeam.errors import JobError
-from slicebeam.query._formats.arrow_columns import column_types, fields_of, leaf_columns
+from slicebeam.query._formats.arrow_columns import column_types, fields_of, leaf_columns, leaf_types
 from slicebeam.query._interface.connector import Connector, Split
 from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequest, RawBatch
 from slicebeam.query._interface.source import Declared, InputFile, Source, Span
@@ -73,6 +73,7 @@ class TableConnector(Connector):
             options=self.spec.options,
             table=self._open_format,
             max_rejected=self.spec.max_rejected,
+            where=self.spec.where,
         )
 
     def columns(self) -> ColumnTypes:
@@ -102,6 +103,9 @@ class _TableFormat(Format):
 
     def split(self, span: Span, shard_bytes: int) -> list[Span]:
         return self.reader.split(span, self._or_first(self.fields), shard_bytes)
+
+    def stated_types(self, columns: Sequence[str]) -> Mapping[str, pa.DataType]:
+        return leaf_types(self.schema, "the table", columns)
 
     def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[RawBatch]:
         used, row = {output.column for output in outputs}, span.first_record

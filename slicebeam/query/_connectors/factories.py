@@ -132,6 +132,7 @@ class FactoryConnector(Connector):
             direct=direct,
             format=self.spec.format if self.files else "results",
             options=self.spec.options,
+            where=self.spec.where,
         )
 
     def resume(self, selector: ExampleSelector) -> tuple[Self, Token]:

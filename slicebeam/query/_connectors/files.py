@@ -49,6 +49,7 @@ class FileConnector(Connector):
             options=self.spec.options,
             max_rejected=self.spec.max_rejected,
             labels={name: self.spec.resolve(path) for name, path in (self.spec.labels or {}).items()},
+            where=self.spec.where,
         )
 
     def columns(self) -> ColumnTypes:

@@ -18,11 +18,13 @@ class FormatTraits:
     searches_for_columns: bool = False
     # Partition folders become columns even without `outputs`, because other readers of the format do that.
     includes_partitions: bool = False
+    # Its values are text, so SQL sees a column in the type that an output declares for it.
+    stores_text: bool = False
 
 
 TRAITS = {
     "parquet": FormatTraits("parquet.reader", includes_partitions=True),
-    "csv": FormatTraits("csv.reader"),
+    "csv": FormatTraits("csv.reader", stores_text=True),
     "tfexample": FormatTraits("records.tfexample", searches_for_columns=True),
     "checkpoint": FormatTraits("tensors.checkpoint", holds_tensors=True),
     "fcv1": FormatTraits("tensors.fcv1", holds_tensors=True),

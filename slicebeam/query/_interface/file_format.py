@@ -74,6 +74,10 @@ class Format(Protocol):
         """The span of a whole file, cut up if it is large."""
         return [span]
 
+    def stated_types(self, columns: Sequence[str]) -> Mapping[str, pa.DataType] | None:
+        """The Arrow types in which `read` gives these columns, if they are known without reading."""
+        return None
+
     def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[RawBatch]:
         """Reads the columns that these outputs take. A column that the file lacks is left out."""
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Protocol
 
 from slicebeam._base.text import quote
 from slicebeam._columns.batch import Batch, OnReject
-from slicebeam._columns.types import Output
+from slicebeam._columns.types import Output, ValueType
 from slicebeam._storage.store import FileInfo
 from slicebeam.errors import JobError
 
@@ -64,7 +64,7 @@ class Declared:
     # Whether it is null where a file, or a record of results, lacks its column.
     optional: bool = False
     is_list: bool = False
-    # SQL that computes it, in place of `column`.
+    # SQL that computes it. `column` is then the same text, so that a job's signature has it.
     expr: str | None = None
 
     @classmethod
@@ -73,6 +73,9 @@ class Declared:
         return cls(
             output.name, output.column, output.type.name, output.type.width, is_list=output.type.is_list
         )
+
+    def as_output(self, kind: ValueType) -> Output:
+        return Output(self.name, self.column, kind, self.required, self.optional)
 
     def untyped_error(self, place: str) -> JobError:
         """Makes the error for an optional output that has no type, and no stored column to take one from."""

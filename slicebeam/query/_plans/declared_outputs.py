@@ -23,7 +23,14 @@ class _Argument(Keys):
 def declared(outputs: Mapping[str, OutputKeys]) -> list[Declared]:
     return [
         Declared(
-            name, one.column or name, one.type, one.width, one.required, one.optional, one.list, one.expr
+            name,
+            one.expr or one.column or name,
+            one.type,
+            one.width,
+            one.required,
+            one.optional,
+            one.list,
+            one.expr,
         )
         for name, one in outputs.items()
     ]

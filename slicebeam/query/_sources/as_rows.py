@@ -7,6 +7,7 @@ from slicebeam._columns.types import Output, ValueType
 from slicebeam.query._formats.records.result_decoder import ResultDecoder
 from slicebeam.query._formats.records.results import ResultsSource
 from slicebeam.query._interface.source import Declared, Source
+from slicebeam.query._sources.computed import ComputedSource
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES, WithImplicitColumns, implicit_output
 from slicebeam.query._sources.tabular import TabularSource
 
@@ -22,30 +23,59 @@ def as_rows(source: Source, used: Sequence[str]) -> Source:
     of_folders = tuple(
         Output(name, name, folders[name]) for name in new if name in folders.keys() - IMPLICIT_TYPES
     )
-    outputs = source.outputs + of_folders + implicit
+    if isinstance(source, ComputedSource):
+        # Its SQL may use some of them already.
+        stored = as_rows(source.stored, [output.name for output in of_folders + implicit])
+        return replace(source, stored=stored, outputs=source.outputs + of_folders + implicit)
+    return with_outputs(source, of_folders + implicit)
+
+
+def with_outputs(source: Source, added: Sequence[Output]) -> Source:
+    """Returns a source of rows that has these outputs too."""
+    implicit = tuple(output for output in added if output.column in IMPLICIT_TYPES)
+    others = tuple(output for output in added if output.column not in IMPLICIT_TYPES)
+    outputs = source.outputs + others + implicit
     if isinstance(source, WithImplicitColumns):
-        stored = _aligned(source.stored, of_folders)
+        stored = _aligned(source.stored, others)
         return replace(source, stored=stored, added=source.added + implicit, outputs=outputs)
-    source = _aligned(source, of_folders)
+    source = _aligned(source, others)
     if not implicit:
         return source
     return WithImplicitColumns(source, implicit, outputs, not isinstance(source, TabularSource))
 
 
-def with_only(source: Source, names: Collection[str]) -> Source:
-    """Returns a source of these outputs, which rejects no row for another column's value or for a null.
+def with_only(source: Source, names: Collection[str], may_be_empty: bool = False) -> Source:
+    """Returns a source of these outputs, which filters no row, and rejects none for another column or for a null.
 
     It may have more outputs. Results keep all of theirs, as they are rejected only by the record.
+    With `may_be_empty`, no stored column need be read for the sake of `_file` and `_row`.
     """
     kept = tuple(replace(output, required=False) for output in source.outputs if output.name in names)
+    if isinstance(source, ComputedSource):
+        expressions = {name: one for name, one in source.expressions.items() if name in names}
+        inputs = {one.name for expression in expressions.values() for one in expression.inputs}
+        stored = with_only(source.stored, inputs | (set(names) - expressions.keys()))
+        return replace(
+            source, stored=stored, outputs=kept, expressions=expressions, where=None, where_inputs=None
+        )
     if isinstance(source, WithImplicitColumns):
-        return replace(source, stored=with_only(source.stored, names), outputs=kept)
-    return replace(source, outputs=kept) if kept and isinstance(source, TabularSource) else source
+        return replace(source, stored=with_only(source.stored, names, may_be_empty), outputs=kept)
+    if isinstance(source, TabularSource) and (kept or (may_be_empty and source.knows_rows)):
+        return replace(source, outputs=kept)
+    return source
+
+
+def unconverted(source: Source) -> Source:
+    """Returns a source that leaves types and `required` to its caller. Results always have their outputs' types."""
+    if isinstance(source, ResultsSource) and isinstance(source.decoder, ResultDecoder):
+        outputs = tuple(replace(output, required=False) for output in source.outputs)
+        return replace(source, decoder=replace(source.decoder, outputs=outputs))
+    return replace(source, converts=False) if isinstance(source, TabularSource) else source
 
 
 def folder_types(source: Source) -> Mapping[str, ValueType]:
     """The columns of partition folders that `as_rows` can add."""
-    if isinstance(source, WithImplicitColumns):
+    while isinstance(source, WithImplicitColumns | ComputedSource):
         source = source.stored
     return source.folders if isinstance(source, TabularSource | ResultsSource) else {}
 

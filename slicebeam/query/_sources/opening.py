@@ -12,11 +12,12 @@ from slicebeam.query._formats.detect import detect_format
 from slicebeam.query._formats.partition_folders import partition_types, with_partitions
 from slicebeam.query._formats.records.direct import DirectDecoder
 from slicebeam.query._formats.records.items import FILES, Items
-from slicebeam.query._formats.records.results import ResultsSource, open_results
-from slicebeam.query._formats.registry import TRAITS, open_reader
-from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenFormat, OpenRequest
+from slicebeam.query._formats.records.results import ResultsSource, open_results, vector_types
+from slicebeam.query._formats.registry import TRAITS, FormatTraits, open_reader
+from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenFormat, OpenRequest, Unusable
 from slicebeam.query._interface.source import Declared, InputFile, Source
 from slicebeam.query._sources.as_rows import as_rows
+from slicebeam.query._sources.computed_opening import open_computed
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES, WithImplicitColumns, implicit_output
 from slicebeam.query._sources.labels import open_labelled, with_label_outputs
 from slicebeam.query._sources.tabular import TabularSource, choose_outputs
@@ -41,6 +42,7 @@ def open_source(
     table: OpenFormat | None = None,
     max_rejected: int = 0,
     labels: Mapping[str, str] | None = None,
+    where: str | None = None,
 ) -> Source:
     """The source of the `declared` outputs, or else of every stored column, and then of `implicit`.
 
@@ -50,8 +52,9 @@ def open_source(
     `table` opens the reader of a table, whose splits the `files` then are.
     """
     declared = with_label_outputs(declared, labels) if labels else declared
-    added = [implicit_output(output) for output in declared or () if output.column in IMPLICIT_TYPES]
-    from_files = None if declared is None else [o for o in declared if o.column not in IMPLICIT_TYPES]
+    plain = [output for output in declared or () if not output.expr]
+    added = [implicit_output(output) for output in plain if output.column in IMPLICIT_TYPES]
+    from_files = None if declared is None else [o for o in plain if o.column not in IMPLICIT_TYPES]
     format = format or (detect_format(files, from_files) if items is FILES and not direct else "results")
     first = next((file for file in files if items is not FILES or not empty_files.is_skipped(file)), None)
     if items is FILES:
@@ -63,17 +66,21 @@ def open_source(
     )
     if labels and (format == "results" or not first):
         raise _unlabelled(files[0].path, first is None)
-    stored: Source
-    if table:
-        reader, columns = table(request)
-        stored = TabularSource(reader, choose_outputs(request, columns))
-    elif direct:
-        stored = ResultsSource(items, DirectDecoder(direct))
-    elif format == "results" or not first:  # Empty files are read alike in every format.
-        stored = open_results(items, files, from_files, aligned or bool(added))
-    else:
-        stored = _open_tabular(format, request)
 
+    def open_stored(sought: Sequence[str] | None) -> tuple[Source, ColumnTypes]:
+        if table:
+            reader, columns = table(_seeking(request, sought or ()))
+            return TabularSource(reader, choose_outputs(request, columns)), columns
+        if direct:
+            return ResultsSource(items, DirectDecoder(direct)), {}
+        if format == "results" or not first:  # Empty files are read alike in every format.
+            results = open_results(items, files, from_files, aligned or bool(added))
+            return results, {} if sought is None else vector_types(results, files, sought)
+        return _open_tabular(format, request, sought or ())
+
+    if where is not None or len(plain) < len(declared or ()):
+        return as_rows(open_computed(open_stored, files, declared, where), implicit)
+    stored, _ = open_stored(None)
     if from_files == [] and (added or implicit):
         raise JobError(
             "A query's only outputs are _file or _row, which do not tell how many rows it has.\n"
@@ -86,19 +93,22 @@ def open_source(
     return as_rows(stored, implicit) if implicit else stored
 
 
-def _open_tabular(format: str, request: OpenRequest) -> TabularSource:
+def _open_tabular(format: str, request: OpenRequest, sought: Sequence[str]) -> tuple[Source, ColumnTypes]:
+    """Also returns the columns, with the types that SQL is to see in the `sought` ones."""
     traits, folders = TRAITS[format], partition_types(request.files)
+    typed = {one.column: one for one in request.declared or () if one.type and one.column in sought}
+    seeking = _seeking(request, [name for name in sought if not (traits.stores_text and name in typed)])
     reader, stored = (
-        _open_without_schema(format, request, folders)
+        _open_without_schema(format, seeking, folders)
         if traits.searches_for_columns
-        else _open_stored(format, request)
+        else _open_stored(format, seeking)
     )
     if traits.holds_tensors:
-        stored = _with_later_tensors(format, request, stored)
+        stored = _with_later_tensors(format, seeking, stored)
     # Files with no rows may not even name their columns, and then no types are known.
     every = {**folders, **stored} if stored else {}
     columns = _undeclared_columns(format, request, stored) if request.declared is None else every
-    return TabularSource(
+    source = TabularSource(
         reader,
         choose_outputs(request, columns),
         knows_rows=not traits.holds_tensors,
@@ -107,6 +117,32 @@ def _open_tabular(format: str, request: OpenRequest) -> TabularSource:
         },
         unstored=frozenset(folders.keys() - stored.keys()),
     )
+    told = {
+        name: _as_declared(one, stored[name], traits, reader) for name, one in typed.items() if name in stored
+    }
+    return source, {**every, **told}
+
+
+def _seeking(request: OpenRequest, sought: Sequence[str]) -> OpenRequest:
+    """Asks for the types of these columns too, if the input has them."""
+    if request.declared is None:
+        return request
+    return replace(
+        request, declared=[*(Declared(name, name, optional=True) for name in sought), *request.declared]
+    )
+
+
+def _as_declared(
+    declared: Declared, stored: ValueType | Unusable, traits: FormatTraits, reader: Format
+) -> ValueType | Unusable:
+    """An output's declared type settles what a format cannot tell by itself."""
+    assert declared.type
+    if traits.stores_text:
+        return ValueType({"int32": "int64", "float": "double"}.get(declared.type, declared.type))
+    open_questions = {("string", "bytes"), ("bytes", "string"), *[("int64", "uint64")] * reader.lacks_uint64}
+    if isinstance(stored, ValueType) and (stored.name, declared.type) in open_questions:
+        return replace(stored, name=declared.type)
+    return stored
 
 
 def _open_stored(format: str, request: OpenRequest) -> tuple[Format, ColumnTypes]:

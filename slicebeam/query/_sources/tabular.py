@@ -39,6 +39,8 @@ class TabularSource:
     # The columns of partition folders, which may be added to the outputs, and those that no file was seen to store.
     folders: Mapping[str, ValueType] = field(default_factory=dict)
     unstored: frozenset[str] = frozenset()
+    # False leaves each column as it is stored, for a source that filters the rows first.
+    converts: bool = True
 
     def split(self, shard: Shard, shard_bytes: int) -> list[Shard]:
         return [(span,) for span in self.format.split(shard[0], shard_bytes)] if len(shard) == 1 else [shard]
@@ -88,8 +90,11 @@ class TabularSource:
                     'Add it to this file, export the file apart, or leave the column out under "outputs". '
                     + OR_OPTIONAL
                 )
+            if not self.converts:
+                columns[output.name] = stored
+                continue
             try:
-                columns[output.name], found = casting.cast(stored, output.type, self.format.lacks_uint64)
+                columns[output.name], found = cast_output(stored, output, subject, self.format.lacks_uint64)
             except casting.Mismatch as mismatch:
                 cause = (
                     f"{subject} {mismatch}"
@@ -100,10 +105,7 @@ class TabularSource:
                     f"{files[file]}: output {quote(output.name)} is {output.type}, but {cause}.\n"
                     'Correct its type under "outputs", or export this file apart.'
                 ) from None
-            misfits = {index: (f"{subject} {cause}", _UNFIT) for index, cause in found.items()} | misfits
-            if output.required and columns[output.name].null_count:
-                nulls = np.flatnonzero(~validity(columns[output.name])).tolist()
-                misfits = dict.fromkeys(nulls, (f"{subject} is null, and required", _REQUIRED)) | misfits
+            misfits = found | misfits
         if not raw.columns and not self.knows_rows:
             raise DataError(
                 f"{files[file]}: it holds none of the query's tensors, so its number of rows is unknown.\n"
@@ -118,6 +120,18 @@ class TabularSource:
         # The reader of tf.Examples gives untyped nulls for a feature that no record has.
         values = raw.columns.get(column)
         return values is not None and not (column in self.unstored and pa.types.is_null(values.type))
+
+
+def cast_output(
+    stored: pa.Array, output: Output, subject: str, lacks_uint64: bool
+) -> tuple[pa.Array, dict[int, tuple[str, str]]]:
+    """Returns the output's column, and the cause and the remedy for each row to reject. Raises Mismatch."""
+    column, found = casting.cast(stored, output.type, lacks_uint64)
+    misfits = {index: (f"{subject} {cause}", _UNFIT) for index, cause in found.items()}
+    if output.required and column.null_count:
+        nulls = np.flatnonzero(~validity(column)).tolist()
+        misfits = dict.fromkeys(nulls, (f"{subject} is null, and required", _REQUIRED)) | misfits
+    return column, misfits
 
 
 def choose_outputs(request: OpenRequest, columns: ColumnTypes) -> tuple[Output, ...]:
@@ -144,7 +158,7 @@ def _output(declared: Declared, columns: ColumnTypes, path: str) -> Output:
             "as `slicebeam init` does."
         )
     found = stored if isinstance(stored, ValueType) else ValueType("")
-    kind = _completed(declared, found)
+    kind = completed(declared, found)
     if (kind.width or 1) > MAX_WIDTH:
         raise (JobError if declared.width else DataError)(
             f"{path}: {subject} is {kind.width:,} values wide, and the limit is {MAX_WIDTH:,}.\n"
@@ -153,7 +167,7 @@ def _output(declared: Declared, columns: ColumnTypes, path: str) -> Output:
     return Output(declared.name, declared.column, kind, declared.required, declared.optional)
 
 
-def _completed(declared: Declared, stored: ValueType) -> ValueType:
+def completed(declared: Declared, stored: ValueType) -> ValueType:
     """What the job leaves open of a type is as stored."""
     name = declared.type or stored.name
     if name == "json":

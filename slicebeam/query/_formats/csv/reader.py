@@ -147,7 +147,7 @@ def _convert(
     if not rows.block.is_utf8:
         unreadable = rows.numbers[arrays.to_numpy(pc.match_substring(texts, UNREADABLE))].tolist()
         faults |= dict.fromkeys(unreadable, (f"{subject} holds bytes that are not UTF-8", SET_ENCODING))
-    return parsed.values, faults
+    return parsed.values.view(pa.timestamp("us")) if kind == "time" else parsed.values, faults
 
 
 class _TypeGuess:

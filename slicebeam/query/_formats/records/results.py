@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from slicebeam._columns.batch import Batch, OnReject, Place, Reject
 from slicebeam._columns.types import Output, ValueType
@@ -59,6 +60,30 @@ def open_results(
     folders = partition_types(files) if items is FILES else {}
     decoder = result_decoder(peek, [file.path for file in files], declared, aligned, folders)
     return ResultsSource(items, decoder, folders)
+
+
+def vector_types(
+    source: ResultsSource, files: Sequence[InputFile], sought: Sequence[str]
+) -> dict[str, ValueType]:
+    """The types of the source's columns, the first record's vectors, and the `sought` ones that any record has.
+
+    There are none if no record has a vector.
+    """
+
+    def results() -> _Results:
+        records = partial(source.items.records, tuple(map(Span, files)), lambda _: None)
+        return _valid_results(records, [file.path for file in files])
+
+    if not (first := _first_vectors(results())):
+        return {}
+    types = {**source.folders, **{one.column: ValueType(one.type) for one in first if one.type}}
+    types |= {output.column: output.type for output in source.outputs}
+    known = {name.lower() for name in types}
+    for name in (name for name in sought if name.lower() not in known):
+        vectors = (find_vector(result, name) for _, result in results())
+        if kind := next(filter(None, (stored_type(one) for one in vectors if one is not None)), None):
+            types[name] = ValueType(kind)
+    return types
 
 
 def result_decoder(

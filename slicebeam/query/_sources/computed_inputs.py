@@ -1,0 +1,91 @@
+"""Adds to a source the columns that a query's SQL uses, and finds the type that each has there."""
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
+
+import pyarrow as pa
+
+from slicebeam._base.text import quote
+from slicebeam._columns.types import Output, ValueType
+from slicebeam.errors import DataError
+from slicebeam.query._expressions.inputs import Input, sql_type
+from slicebeam.query._formats.common_type import ONLY_NULLS
+from slicebeam.query._interface.file_format import ColumnTypes, Unusable
+from slicebeam.query._interface.source import InputFile, Source, Span
+from slicebeam.query._sources.as_rows import with_outputs
+from slicebeam.query._sources.implicit import IMPLICIT_TYPES, WithImplicitColumns
+from slicebeam.query._sources.tabular import TabularSource
+
+# Writers guess the type of a column of nulls, so this many files are searched for one with a value.
+_SAMPLED_FILES = 20
+
+
+def with_inputs(
+    source: Source, files: Sequence[InputFile], optional: Mapping[str, bool], columns: ColumnTypes
+) -> tuple[Source, dict[str, Input] | None]:
+    """`optional` has the columns in use. The inputs are None if there is no row, and so no type to go by."""
+    if not columns:
+        return source, None
+    kinds, outputs = {}, {}
+    for column in optional:
+        kind = (
+            ValueType(IMPLICIT_TYPES[column]) if column in IMPLICIT_TYPES else columns.get(column, ONLY_NULLS)
+        )
+        if isinstance(kind, Unusable) and kind != ONLY_NULLS:
+            raise DataError(
+                f"{files[0].path}: column {quote(column)} {kind.reason}.\n"
+                'Store it in another way, or leave it out of "where" and "expr".'
+            )
+        kinds[column] = kind
+        outputs[column] = _output(source, column, kind, optional[column])
+        if outputs[column] not in source.outputs:
+            source = with_outputs(source, (outputs[column],))
+    typed = [outputs[column] for column, kind in kinds.items() if isinstance(kind, ValueType)]
+    stored = _stored_types(source, files, typed)
+    if stored is None:
+        return source, None
+    types = {one.column: sql_type(one.type, stored.get(one.column, pa.null())) for one in typed}
+    return source, {
+        column: Input(column, one.name, types.get(column, pa.null())) for column, one in outputs.items()
+    }
+
+
+def _output(source: Source, column: str, kind: ValueType | Unusable, is_optional: bool) -> Output:
+    """One of the source's outputs that has the column in that type, or else a new one."""
+    for output in source.outputs:
+        if output.column == column and (isinstance(kind, Unusable) or output.type == kind):
+            return output
+    name = column
+    while name in (output.name for output in source.outputs):
+        name += " as stored"
+    return Output(
+        name, column, kind if isinstance(kind, ValueType) else ValueType("bytes"), False, is_optional
+    )
+
+
+def _stored_types(
+    source: Source, files: Sequence[InputFile], outputs: Collection[Output]
+) -> Mapping[str, pa.DataType] | None:
+    """By column: the Arrow type in which the source gives it. None if there are no rows."""
+    inner = source.stored if isinstance(source, WithImplicitColumns) else source
+    if not isinstance(inner, TabularSource):
+        return {}  # Results have our own types.
+    if (stated := inner.format.stated_types([output.column for output in outputs])) is not None:
+        return stated
+    types: dict[str, pa.DataType] = {}
+    unsettled, has_rows = list(outputs), False
+    firsts = (
+        next((one for one in source.read((Span(file),), lambda _: None) if one.rows), None) for file in files
+    )
+    for batch in islice(filter(None, firsts), _SAMPLED_FILES):
+        has_rows = True
+        for output in list(unsettled):
+            column = batch.columns[output.name]
+            if column.null_count < len(column):
+                unsettled.remove(output)
+                types[output.column] = column.type
+            elif not pa.types.is_null(column.type):
+                types.setdefault(output.column, column.type)
+        if not unsettled:
+            break
+    return types if has_rows else None
