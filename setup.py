@@ -30,6 +30,7 @@ SOURCE_EXTRAS = {
     ],
     "delta": [
         "deltalake>=1.7",
+        "pyroaring>=1.0",
     ],
     "iceberg": [
         "pyiceberg>=0.12",

@@ -25,17 +25,23 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dslicebeam/protos/tokens.proto\x12\tslicebeam\x1a\x19google/protobuf/any.proto\"W\n\tRunTokens\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\x05\x12\x0b\n\x03job\x18\x02 \x01(\t\x12%\n\x07queries\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Any\"R\n\rConsumedFiles\x12\x1e\n\x04read\x18\x01 \x01(\x0b\x32\x10.slicebeam.Files\x12!\n\x07touched\x18\x02 \x01(\x0b\x32\x10.slicebeam.Files\"X\n\x05\x46iles\x12\x0c\n\x04name\x18\x01 \x03(\x0c\x12\x0c\n\x04size\x18\x02 \x03(\x03\x12\x13\n\x0bmodified_ns\x18\x03 \x03(\x03\x12\x0e\n\x06\x64igest\x18\x04 \x03(\x0c\x12\x0e\n\x06origin\x18\x05 \x03(\x07\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dslicebeam/protos/tokens.proto\x12\tslicebeam\x1a\x19google/protobuf/any.proto\"W\n\tRunTokens\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\x05\x12\x0b\n\x03job\x18\x02 \x01(\t\x12%\n\x07queries\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Any\"y\n\rConsumedFiles\x12\x1e\n\x04read\x18\x01 \x01(\x0b\x32\x10.slicebeam.Files\x12!\n\x07touched\x18\x02 \x01(\x0b\x32\x10.slicebeam.Files\x12%\n\x06tables\x18\x03 \x03(\x0b\x32\x15.slicebeam.TableState\"\xd0\x01\n\nTableState\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\x07\x12\x0e\n\x06prefix\x18\x03 \x01(\x0c\x12\x0f\n\x07version\x18\x04 \x01(\x03\x12\r\n\x05\x66iles\x18\x05 \x01(\x0c\x12\x33\n\x07\x63olumns\x18\x06 \x03(\x0b\x32\".slicebeam.TableState.ColumnsEntry\x12\x11\n\tcompacted\x18\x07 \x01(\x03\x1a.\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"X\n\x05\x46iles\x12\x0c\n\x04name\x18\x01 \x03(\x0c\x12\x0c\n\x04size\x18\x02 \x03(\x03\x12\x13\n\x0bmodified_ns\x18\x03 \x03(\x03\x12\x0e\n\x06\x64igest\x18\x04 \x03(\x0c\x12\x0e\n\x06origin\x18\x05 \x03(\x07\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'slicebeam.protos.tokens_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_TABLESTATE_COLUMNSENTRY']._loaded_options = None
+  _globals['_TABLESTATE_COLUMNSENTRY']._serialized_options = b'8\001'
   _globals['_RUNTOKENS']._serialized_start=71
   _globals['_RUNTOKENS']._serialized_end=158
   _globals['_CONSUMEDFILES']._serialized_start=160
-  _globals['_CONSUMEDFILES']._serialized_end=242
-  _globals['_FILES']._serialized_start=244
-  _globals['_FILES']._serialized_end=332
+  _globals['_CONSUMEDFILES']._serialized_end=281
+  _globals['_TABLESTATE']._serialized_start=284
+  _globals['_TABLESTATE']._serialized_end=492
+  _globals['_TABLESTATE_COLUMNSENTRY']._serialized_start=446
+  _globals['_TABLESTATE_COLUMNSENTRY']._serialized_end=492
+  _globals['_FILES']._serialized_start=494
+  _globals['_FILES']._serialized_end=582
 # @@protoc_insertion_point(module_scope)

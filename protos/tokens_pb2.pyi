@@ -19,12 +19,39 @@ class RunTokens(_message.Message):
     def __init__(self, format_version: _Optional[int] = ..., job: _Optional[str] = ..., queries: _Optional[_Iterable[_Union[_any_pb2.Any, _Mapping]]] = ...) -> None: ...
 
 class ConsumedFiles(_message.Message):
-    __slots__ = ("read", "touched")
+    __slots__ = ("read", "touched", "tables")
     READ_FIELD_NUMBER: _ClassVar[int]
     TOUCHED_FIELD_NUMBER: _ClassVar[int]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
     read: Files
     touched: Files
-    def __init__(self, read: _Optional[_Union[Files, _Mapping]] = ..., touched: _Optional[_Union[Files, _Mapping]] = ...) -> None: ...
+    tables: _containers.RepeatedCompositeFieldContainer[TableState]
+    def __init__(self, read: _Optional[_Union[Files, _Mapping]] = ..., touched: _Optional[_Union[Files, _Mapping]] = ..., tables: _Optional[_Iterable[_Union[TableState, _Mapping]]] = ...) -> None: ...
+
+class TableState(_message.Message):
+    __slots__ = ("id", "origin", "prefix", "version", "files", "columns", "compacted")
+    class ColumnsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    COMPACTED_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    origin: int
+    prefix: bytes
+    version: int
+    files: bytes
+    columns: _containers.ScalarMap[str, str]
+    compacted: int
+    def __init__(self, id: _Optional[str] = ..., origin: _Optional[int] = ..., prefix: _Optional[bytes] = ..., version: _Optional[int] = ..., files: _Optional[bytes] = ..., columns: _Optional[_Mapping[str, str]] = ..., compacted: _Optional[int] = ...) -> None: ...
 
 class Files(_message.Message):
     __slots__ = ("name", "size", "modified_ns", "digest", "origin")

@@ -38,10 +38,13 @@ class Planned:
     plan: Plan
     inputs: Inputs
     selections: Sequence[SelectedInput]
+    # Without `incremental`, no input at all is an empty table, which is exported as such.
+    is_incremental: bool
 
     @property
     def has_nothing_new(self) -> bool:
-        return not self.inputs.shards and not any(one.sends_everything for one in self.plan.operators)
+        has_input = bool(self.inputs.shards) or not self.is_incremental
+        return not has_input and not any(one.sends_everything for one in self.plan.operators)
 
     def retention(self, job: Job, unseen_runs: int) -> Callable[[State], State] | None:
         """What `keep_runs` does to the state in the end. It spares runs that nobody can have seen yet."""
@@ -67,10 +70,11 @@ def plan_run(
             plan, selections = _plan(job, state, options, lease)
             inputs = _inputs(plan, selections)
             warn_of_small_disk(plan, [file for one in selections for file in one.inputs.files], room)
-            _look_at_table(plan, state, has_input=bool(inputs.shards))
+            _look_at_table(plan, state, has_input=bool(inputs.shards) or not job.incremental)
     finally:
         run_warnings.log(warnings.values())  # Also before an error, which one of them may explain.
-    return Planned(plan, replace(inputs, report=inputs.report.with_warnings(warnings)), selections)
+    inputs = replace(inputs, report=inputs.report.with_warnings(warnings))
+    return Planned(plan, inputs, selections, job.incremental)
 
 
 def _plan(
@@ -158,7 +162,8 @@ def _inputs(plan: Plan, selections: Sequence[SelectedInput]) -> Inputs:
         for shard in group_inputs(selection.inputs.files, plan.sizes)
     )
     changed = tuple(file.path for selection in selections for file in selection.changed)
-    return Inputs(shards, Report(changed, sum(len(selection.waiting) for selection in selections)))
+    waiting = sum(len(selection.waiting) for selection in selections)
+    return Inputs(shards, Report(changed, waiting, tuple(selection.noted for selection in selections)))
 
 
 def _look_at_table(plan: Plan, stored: State, has_input: bool) -> None:

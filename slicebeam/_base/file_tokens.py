@@ -11,5 +11,10 @@ def names_read(token: bytes) -> Sequence[bytes]:
     return ConsumedFiles.FromString(token).read.name
 
 
+def count_opened(token: bytes) -> int:
+    consumed = ConsumedFiles.FromString(token)
+    return len(consumed.read.name) - sum(table.compacted for table in consumed.tables)
+
+
 def has_digests(token: bytes) -> bool:
     return any(ConsumedFiles.FromString(token).read.digest)

@@ -5,7 +5,7 @@ From then on the run is finished from its own files, and never discarded.
 
 from google.protobuf.any_pb2 import Any as Token
 
-from slicebeam._base.file_tokens import TOKEN_TYPE, names_read
+from slicebeam._base.file_tokens import TOKEN_TYPE, count_opened
 from slicebeam._output.manifest import Manifest, blank_manifest, write_manifest
 from slicebeam._output.state import Pending, TokenFile
 from slicebeam._output.tokens import write_tokens
@@ -36,7 +36,7 @@ def draft_manifest(plan: Plan, report: Report, status: str) -> Manifest:
         "publish": record.published_as and record.published_as.name,
         "tensors": {},
         "rows": [entry.layout.describe(types) for entry in plan.entries],
-        "files_read": sum(len(names_read(token)) for token in report.consumed),
+        "files_read": sum(map(count_opened, report.consumed)),
         "files_changed": list(report.files_changed),
         "files_waiting": report.files_waiting,
         "rows_read": report.rows_read,

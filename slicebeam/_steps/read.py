@@ -61,7 +61,7 @@ class SplitShards(Stage[Inputs, QueryShard, _Split, Inputs]):
         return _Split(shards, file_token(consumed))
 
     def gather(self, given: Inputs, results: list[_Split]) -> Inputs:
-        tokens: list[list[bytes]] = [[] for _ in self._plan.queries]
+        tokens = [[noted] for noted in given.report.consumed]
         for task, split in zip(given.shards, results, strict=True):
             tokens[task.query].append(split.token)
         shards = tuple(shard for split in results for shard in split.shards)

@@ -48,6 +48,8 @@ def run(arguments: Namespace) -> Answer:
     if connector is None:
         raise JobError(f"no file matches {source}.\nGive a file, a folder, or a glob in quotes.")
     files, is_files = connector.files, isinstance(connector, FileConnector)
+    if is_files and not files:
+        raise DataError(f"{connector.address}: the table is empty.\nGive one that holds rows.")
     if is_files and not any(file.size for file in files):
         raise DataError(f"{files[0].path}: the file is empty.\nGive files that hold rows.")
     with (
@@ -56,7 +58,7 @@ def run(arguments: Namespace) -> Answer:
         filesystem.explained(),
         run_warnings.collecting() as of_reading,
     ):
-        if is_files:
+        if is_files and connector.kind in FORMATS:
             connector = replace(connector, spec=replace(spec, format=connector.kind))
         draft = draft_job(connector, key, watcher)
     warnings = [*of_listing.values(), *of_reading.values(), *draft_warnings(draft)]

@@ -22,6 +22,8 @@ def read_all(source: Source, files: Sequence[InputFile], on_reject: OnReject) ->
 def stored_columns(connector: Connector) -> ColumnTypes:
     """Each column's type, such that the usable ones make rows together. This may read all the input."""
     columns = _of_results(connector) if connector.kind == "results" else connector.columns()
+    if connector.kind == "iceberg":  # Its partitions are among its columns, or only derived from them.
+        return columns
     has_rows = any(isinstance(kind, ValueType) for kind in columns.values())
     return with_partitions(columns, connector.files, thorough=True) if has_rows else columns
 

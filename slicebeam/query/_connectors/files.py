@@ -27,6 +27,10 @@ class FileConnector(Connector):
         return self.spec.format or ("csv" if self.spec.options else detect_format(self.files))
 
     @property
+    def stated_format(self) -> str | None:
+        return self.spec.format
+
+    @property
     def is_local(self) -> bool:
         return not filesystem.is_remote(self.spec.resolve(self.spec.source))
 
@@ -45,7 +49,7 @@ class FileConnector(Connector):
             implicit=implicit,
             direct=direct,
             # With nothing to read, there is nothing to ask for the types either.
-            format=self.spec.format if self.files else "results",
+            format=self.stated_format if self.files else "results",
             options=self.spec.options,
             max_rejected=self.spec.max_rejected,
             labels={name: self.spec.resolve(path) for name, path in (self.spec.labels or {}).items()},

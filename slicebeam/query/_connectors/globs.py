@@ -43,6 +43,10 @@ def split(uri: str) -> tuple[str, list[str]]:
     return filesystem.join("/".join(parts[:index]), "") if index else "", pattern
 
 
+def has_wildcard(uri: str) -> bool:
+    return _WILDCARD.search(uri) is not None
+
+
 def _exists(path: str) -> bool:
     if not filesystem.is_remote(path):
         return os.path.lexists(path)

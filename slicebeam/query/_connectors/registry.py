@@ -8,9 +8,11 @@ from slicebeam.query._connectors.files import FileConnector, matching_files
 from slicebeam.query._interface.connector import Connector, SourceSpec
 
 # Each of these modules has `connect(spec)`. By the scheme with which a source starts:
-_BY_SCHEME: dict[str, str] = {}
+_BY_SCHEME: dict[str, str] = {
+    "iceberg": "lake.detect",
+}
 # These are asked about any other source before its files are listed, and answer None unless it is their table.
-_BY_PATH: tuple[str, ...] = ()
+_BY_PATH: tuple[str, ...] = ("lake.detect",)
 
 
 def connect(spec: SourceSpec) -> Connector | None:
@@ -29,8 +31,9 @@ def connect_to_path(spec: SourceSpec) -> Connector | None:
 
 
 def connect_to_table(spec: SourceSpec) -> Connector | None:
-    """The table that lies at a path. A stated format asks for plain files."""
-    return _first(_BY_PATH, spec) if spec.sql is None and spec.format is None else None
+    """The table that lies at a path. Its files are Parquet, so another format asks for plain files."""
+    is_path = spec.sql is None and not spec.source.lower().startswith("iceberg://")
+    return _first(_BY_PATH, spec) if is_path and spec.format in (None, "parquet") else None
 
 
 def connect_to_address(spec: SourceSpec) -> Connector | None:

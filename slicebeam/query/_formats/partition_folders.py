@@ -30,11 +30,17 @@ def partitions(file: InputFile) -> dict[str, bytes | None]:
     """Returns the values of the file's partition folders: those inside the source, and those that end its path."""
     if not file.is_file:
         return {}
+    if (logged := file.logged_partitions) is not None:
+        return dict(logged)
     folders = file.path.split("/")[:-1]
     start = len(folders) - file.name.count("/")
     while start and "=" in folders[start - 1]:
         start -= 1
-    pairs = (folder.encode(errors="surrogateescape").partition(b"=") for folder in folders[start:])
+    return in_folders(folders[start:])
+
+
+def in_folders(folders: Iterable[str]) -> PartitionValues:
+    pairs = (folder.encode(errors="surrogateescape").partition(b"=") for folder in folders)
     return {
         unquote_to_bytes(name).decode(errors="replace"): None if value == _NULL else unquote_to_bytes(value)
         for name, equals, value in pairs
@@ -44,7 +50,7 @@ def partitions(file: InputFile) -> dict[str, bytes | None]:
 
 def partition_types(files: Iterable[InputFile]) -> dict[str, ValueType]:
     is_number: dict[str, bool] = {}
-    for file in _one_per_folder(file for file in files if "=" in file.path):
+    for file in _one_per_folder(file for file in files if "=" in file.path or file.logged_partitions):
         for name, value in partitions(file).items():
             is_number[name] = is_number.get(name, True) and bool(
                 value is None or _PLAIN_INTEGER.fullmatch(value)
@@ -62,7 +68,11 @@ def with_partitions(columns: ColumnTypes, files: Sequence[InputFile], thorough: 
 
 
 def _one_per_folder(files: Iterable[InputFile]) -> Iterable[InputFile]:
-    return {file.path.rpartition("/")[0]: file for file in files}.values()
+    # A table may keep the files of different partitions in one folder.
+    return {
+        tuple(logged.items()) if (logged := file.logged_partitions) else file.path.rpartition("/")[0]: file
+        for file in files
+    }.values()
 
 
 def partition_column(value: bytes | None, kind: ValueType, rows: int) -> pa.Array:

@@ -34,6 +34,9 @@ TRAITS = {
     "arrow": FormatTraits("batches.arrow", includes_partitions=True),
     "npy": FormatTraits("tensors.npy", holds_tensors=True),
     "safetensors": FormatTraits("tensors.safetensors_file", holds_tensors=True),
+    # No job names these. A table's connector does.
+    "delta": FormatTraits("lake.reader", includes_partitions=True),
+    "iceberg": FormatTraits("lake.reader"),
 }
 
 

@@ -1,6 +1,6 @@
 """The interface between a query's input and the rest of the pipeline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -31,6 +31,11 @@ class InputFile:
     @classmethod
     def of(cls, file: FileInfo, path: str, name: str) -> "InputFile":
         return cls(path, name, file.size, file.modified_ns, file.version, file.checksum, file.updated_ns)
+
+    @property
+    def logged_partitions(self) -> Mapping[str, bytes | None] | None:
+        """The values that a table's log gives in place of partition folders."""
+        return None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Several times as fast as the default, and a run's descriptors may name very many files.

@@ -20,7 +20,7 @@ _COLUMNS = ["add.path", "add.deletionVector", "remove.path", "metaData.configura
 
 def fault(table: TableFolder) -> str | None:
     """Returns why the listed files do not give the table's rows, or None if they do."""
-    names = _needed(table.log)
+    names = needed(table.log)
     if not names:
         return None
     # By path: whether the file has a deletion vector.
@@ -52,7 +52,12 @@ def fault(table: TableFolder) -> str | None:
     return _absent(table, sorted(live.keys() - table.listed))
 
 
-def _needed(log: Sequence[str]) -> list[str]:
+def is_version(name: str) -> bool:
+    """Whether a file in the log's folder is a commit or a checkpoint."""
+    return bool(_COMMIT.fullmatch(name) or _CHECKPOINT.fullmatch(name))
+
+
+def needed(log: Sequence[str]) -> list[str]:
     """The files of the latest whole checkpoint, and the commits after it."""
     parts = defaultdict(list)
     for name in sorted(log):
@@ -64,11 +69,14 @@ def _needed(log: Sequence[str]) -> list[str]:
 
 def _actions(table: TableFolder, name: str) -> Iterator[dict[str, Any]]:
     content = table.read(LOG + name)
-    lines = (json.loads(line) for line in content.splitlines() if line.strip())
-    for action in lines if name.endswith(".json") else _rows(content):
+    for action in commit_actions(content) if name.endswith(".json") else _rows(content):
         yield action
         if sidecar := action.get("sidecar"):
             yield from _rows(table.read(f"{LOG}_sidecars/{unquote(sidecar['path']).rpartition('/')[2]}"))
+
+
+def commit_actions(content: bytes) -> Iterator[dict[str, Any]]:
+    return (json.loads(line) for line in content.splitlines() if line.strip())
 
 
 def _rows(content: bytes) -> list[dict[str, Any]]:
@@ -82,8 +90,12 @@ def _rows(content: bytes) -> list[dict[str, Any]]:
 
 def _within(table: TableFolder, uri: str) -> str:
     """The path within the table. That of a file which lies elsewhere stays absolute."""
+    return whole_path(table.root, uri).removeprefix(table.root)
+
+
+def whole_path(root: str, uri: str) -> str:
     path = re.sub(r"^file:/+", "/", unquote(uri))
-    return path.removeprefix(table.root)
+    return path if path.startswith("/") or filesystem.is_remote(path) else root + path
 
 
 def _absent(table: TableFolder, unlisted: Sequence[str]) -> str | None:

@@ -21,18 +21,14 @@ from slicebeam.query._connectors.table_formats.table_folder import TableFolder
 
 # A file group, a write token and the commit's time.
 HUDI_FILE = r"(?P<group>[^/_]+)_\d+-\d+-\d+_(?P<instant>\d{14,17})\.\w+"
-_ICEBERG_METADATA = re.compile(r"(?:v(\d+)|(\d+)-[-\w]+)(?:\.gz)?\.metadata\.json(?:\.gz)?")
+ICEBERG_METADATA = re.compile(r"(?:v(\d+)|(\d+)-[-\w]+)(?:\.gz)?\.metadata\.json(?:\.gz)?")
 _ICEBERG_DATA = (".parquet", ".orc", ".avro", ".puffin")
 _HIVE_FOLDER = re.compile(r"(.*/)?(base|delta|delete_delta)_(\d{7})(?:_(\d{7}))?(?:_\d{4})?(?:_v\d+)?/")
 
 
 def iceberg_fault(table: TableFolder) -> str | None:
     """The files' names are in Avro manifests, but the current snapshot's totals tell whether all files count."""
-    versions = [
-        (int(found[1] or found[2]), name)
-        for name in table.log
-        if (found := _ICEBERG_METADATA.fullmatch(name))
-    ]
+    versions = [(iceberg_version(name), name) for name in table.log if ICEBERG_METADATA.fullmatch(name)]
     if not versions:
         return None
     metadata = _json(table.read("metadata/" + max(versions)[1]))
@@ -66,9 +62,14 @@ def iceberg_fault(table: TableFolder) -> str | None:
     if any(path.startswith("metadata/") for path in table.listed):
         raise DataError(
             f"{table.root.rstrip('/')}: this is an Iceberg table, whose metadata is not read.\n"
-            f"Since all its data files count, give their folder: {table.root}data."
+            f"Make this folder the whole source, with pip install 'slicebeam[iceberg]'. "
+            f"Or, since all its data files count, give their folder: {table.root}data."
         )
     return None
+
+
+def iceberg_version(metadata_name: str) -> int:
+    return int(re.findall(r"\d+", metadata_name)[0])
 
 
 def _reused_name(schemas: Iterable[Any]) -> str | None:
@@ -79,8 +80,12 @@ def _reused_name(schemas: Iterable[Any]) -> str | None:
 
 
 def _json(content: bytes) -> Any:
+    return json.loads(unzipped(content))
+
+
+def unzipped(content: bytes) -> bytes:
     try:
-        return json.loads(gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content)
+        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
     except (OSError, EOFError, zlib.error) as error:
         raise ValueError("damaged gzip") from error
 

@@ -1,6 +1,7 @@
 """Refuses a source inside a table such as Delta's, if reading its files without the log would give wrong rows.
 
-A table that was only appended to passes, and is read as any folder is.
+A table that was only appended to passes, and is read as any folder is. A whole Delta or Iceberg table gets here
+only if the package `lake` has not taken it.
 """
 
 import os
@@ -29,11 +30,13 @@ class _TableFormat:
     layout: str
     # Returns why the listed files do not give the table's rows, worded to follow "this is a table, and"; or None.
     fault: Callable[[TableFolder], str | None]
+    # The extra with which such a table is read through its log, if there is one.
+    extra: str | None = None
 
 
 _FORMATS = (
-    _TableFormat("a Delta table", delta_log.LOG, rf"{_PARTITIONS}[^/]+\.parquet", delta_log.fault),
-    _TableFormat("an Iceberg table", "metadata/", r"data/.+\.parquet", other_logs.iceberg_fault),
+    _TableFormat("a Delta table", delta_log.LOG, rf"{_PARTITIONS}[^/]+\.parquet", delta_log.fault, "delta"),
+    _TableFormat("an Iceberg table", "metadata/", r"data/.+\.parquet", other_logs.iceberg_fault, "iceberg"),
     _TableFormat("a Hudi table", ".hoodie/", rf"(?:.+/)?{other_logs.HUDI_FILE}", other_logs.hudi_fault),
     _TableFormat("a Paimon table", "snapshot/", rf"{_PARTITIONS}bucket-\d+/[^/]+", other_logs.paimon_fault),
     _TableFormat(
@@ -84,15 +87,21 @@ def _check(format: _TableFormat, table: TableFolder) -> None:
         fault = format.fault(table)
     except (ValueError, LookupError, TypeError, AttributeError) as error:  # As from JSON of another shape.
         raise _refusal(
-            table.root, format.noun, f"its log in {format.log} is damaged or of a new kind"
+            table.root, format.noun, f"its log in {format.log} is damaged or of a new kind", format.extra
         ) from error
     if fault:
-        raise _refusal(table.root, format.noun, fault)
+        raise _refusal(table.root, format.noun, fault, format.extra)
 
 
-def _refusal(root: str, noun: str, fault: str) -> DataError:
+def _refusal(root: str, noun: str, fault: str, extra: str | None = None) -> DataError:
+    remedy = (
+        f"To read it through its log, pip install 'slicebeam[{extra}]', and give the table's own folder as the "
+        'source, without "ready". "where" can then select partitions.'
+        if extra
+        else "Write its current rows to plain Parquet files with its own tools, and export those. "
+        "If it is being written to, run again afterwards."
+    )
     return DataError(
         f"{root.rstrip('/')}: this is {noun}, and {printable(fault)}. Read as plain files, it could give wrong rows.\n"
-        "Write its current rows to plain Parquet files with its own tools, and export those. "
-        "If it is being written to, run again afterwards."
+        + remedy
     )

@@ -59,9 +59,13 @@ class ParquetFile:
         self._has_values: dict[str, bool] = {}
 
     @cached_property
+    def schema(self) -> pa.Schema:
+        return self._file.schema_arrow
+
+    @cached_property
     def types(self) -> dict[str, pa.DataType]:
         """The type of every column. A struct's fields are listed under dotted names."""
-        return _leaf_types(self._file.schema_arrow, self._path)
+        return _leaf_types(self.schema, self._path)
 
     def with_values(self, names: Iterable[str]) -> set[str]:
         """Returns those of the named columns that have at least one value.
@@ -86,6 +90,16 @@ class ParquetFile:
 
         `row_bytes` is what a row without nulls is known to take, which may be far above the average.
         """
+        durations = [name for name in names if _holds_durations(self.types[name])]
+        for batch in self.record_batches(names, groups, row_bytes):
+            columns = dict(_leaf_columns(batch.schema, batch.columns))
+            # Only Arrow's schema tells a duration's unit.
+            yield batch.num_rows, columns | {one: columns[one].cast(self.types[one]) for one in durations}
+
+    def record_batches(
+        self, names: Sequence[str], groups: Iterable[int], row_bytes: int = 0
+    ) -> Iterator[pa.RecordBatch]:
+        """As `batches`, with the columns still in their structs."""
         leaves = [leaf for name in names for leaf in self._leaves.get(name, ())]
         is_awkward = any(
             self.metadata.schema.column(leaf).physical_type == "INT96" for leaf in leaves
@@ -94,18 +108,16 @@ class ParquetFile:
             for name in names
         )
         file = self._plain_file if is_awkward else self._file
-        durations = [name for name in names if _holds_durations(self.types[name])]
         for number in groups:
             if not self.metadata.row_group(number).num_rows:
                 continue
             most, is_sure = self._batch_rows(number, leaves, row_bytes)
             for batch in file.iter_batches(most if is_sure else 1, [number], names, use_threads=False):
-                columns = dict(_leaf_columns(batch.schema, batch.columns))
                 if not is_sure:  # Each batch then tells how large the next may be.
+                    columns = dict(_leaf_columns(batch.schema, batch.columns))
                     fitting = batch.num_rows * BATCH_BYTES // (1 + sum(map(decoded_bytes, columns.values())))
                     file.reader.set_batch_size(max(min(fitting, 4 * batch.num_rows, most), 1))
-                # Only Arrow's schema tells a duration's unit.
-                yield batch.num_rows, columns | {one: columns[one].cast(self.types[one]) for one in durations}
+                yield batch
 
     def _chunks(self, number: int, leaves: Sequence[int]) -> list[pq.ColumnChunkMetaData]:
         """Returns the metadata of a row group's column chunks, which is Parquet's name for its columns."""

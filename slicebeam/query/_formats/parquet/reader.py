@@ -1,7 +1,7 @@
 """The `parquet` format. A span counts row groups, and only the columns in use are read."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,17 +19,21 @@ from slicebeam.query._formats.parquet.times import Faults, TimeReader
 from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequest, RawBatch, in_every_file
 from slicebeam.query._interface.source import InputFile, Span
 
+OpenFile = Callable[[str, InputFile], AbstractContextManager[ParquetFile]]
+
 
 @dataclass(frozen=True)
 class ParquetFormat(Format):
     # For each declared column, the first file with values. Workers compare the other files' time units with it.
     first: Mapping[str, ParquetColumn]
+    # A table's files are opened so that they show the table's columns.
+    open_file: OpenFile = open_parquet
 
     def split(self, span: Span, shard_bytes: int) -> list[Span]:
         if span.file.size <= shard_bytes // 4:
             return [span]
         spans, rows, size = [span], 0, 0
-        with open_parquet(span.file.path, span.file) as file:
+        with self.open_file(span.file.path, span.file) as file:
             for number in range(file.metadata.num_row_groups):
                 if size >= shard_bytes:
                     spans[-1:] = [replace(spans[-1], stop=number), Span(span.file, number, None, rows)]
@@ -40,7 +44,7 @@ class ParquetFormat(Format):
 
     def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[RawBatch]:
         row = span.first_record
-        with open_parquet(span.file.path, span.file) as file:
+        with self.open_file(span.file.path, span.file) as file:
             stored = file.types
             names = list(dict.fromkeys(output.column for output in outputs if output.column in stored))
             groups = range(span.start, file.metadata.num_row_groups if span.stop is None else span.stop)
@@ -71,14 +75,16 @@ class ParquetFormat(Format):
                 )
 
 
-def open_format(request: OpenRequest) -> tuple[Format, ColumnTypes]:
+def open_format(
+    request: OpenRequest, open_file: OpenFile = open_parquet
+) -> tuple[ParquetFormat, ColumnTypes]:
     wanted = {output.column: output for output in request.declared or ()}
     survey = ColumnSurvey(request)
     held: dict[frozenset[str], str] = {}
 
     def open_ahead(input_file: InputFile) -> tuple[InputFile, ParquetFile, ExitStack]:
         with ExitStack() as opened:
-            file = opened.enter_context(open_parquet(input_file.path, input_file))
+            file = opened.enter_context(open_file(input_file.path, input_file))
             survey.read_ahead(file)
             return input_file, file, opened.pop_all()
 
@@ -95,7 +101,7 @@ def open_format(request: OpenRequest) -> tuple[Format, ColumnTypes]:
             break
     columns = survey.columns(held)
     held = {survey.with_null_fields(names): name for names, name in held.items()} if request.thorough else {}
-    format = ParquetFormat(survey.first if wanted else {})
+    format = ParquetFormat(survey.first if wanted else {}, open_file)
     return format, in_every_file(columns, held)
 
 
