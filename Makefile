@@ -8,7 +8,7 @@ EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
 PRISM_PACKAGE := github.com/apache/beam/sdks/v2/go/cmd/prism@v2.78.0
 STORAGE_PACKAGE := github.com/fsouza/fake-gcs-server@v1.56.1
 
-.PHONY: test-dask test-prism test-dataflow storage-emulator demo demo-embeddings demo-publish test test-quick test-oldest test-all-flights test-kills test-snapshots test-publish test-java-reader test-huge lint protos schema fuzz bench emulator check-install install
+.PHONY: postgres test-dask test-prism test-dataflow storage-emulator demo demo-embeddings demo-publish test test-quick test-oldest test-all-flights test-kills test-snapshots test-publish test-java-reader test-huge lint protos schema fuzz bench emulator check-install install
 
 demo: install
 	$(BIN)/python examples/flights/prepare.py
@@ -95,6 +95,16 @@ emulator:
 	GOBIN="$(CURDIR)/.tools" go install -gcflags='all=-N -l -dwarf=false' $(STORAGE_PACKAGE)
 
 storage-emulator: .tools/fake-gcs-server
+
+# PostgreSQL's server, unless this machine has it already: Debian's as root, and otherwise conda-forge's.
+postgres:
+	@$(PYTHON) -m tests.support.postgres 2>/dev/null || { \
+	  if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+	    apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends postgresql; \
+	  elif command -v micromamba >/dev/null; then \
+	    micromamba create -q -y -p "$(CURDIR)/.tools/postgres" -c conda-forge postgresql; \
+	  fi; \
+	  $(PYTHON) -m tests.support.postgres; }
 
 check-install: emulator install
 	PYTHONPATH=. $(BIN)/python .ci/check_install.py

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from slicebeam._base import sizes
-from tests.support import storage_emulator
+from tests.support import postgres, storage_emulator
 from tests.support.emulator import HOW_TO_GET, ROOT, clients_pointed_at, find_emulator, running_emulator
 
 
@@ -30,7 +30,10 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [
             item
             for item in items
-            if not ({"emulator", "storage"} & set(item.fixturenames) or item.get_closest_marker("slow"))
+            if not (
+                {"emulator", "storage", "postgres_server"} & set(item.fixturenames)
+                or item.get_closest_marker("slow")
+            )
         ]
         sys.addaudithook(skip_child_processes)
 
@@ -45,6 +48,7 @@ def pytest_configure(config):
     closed = stack.enter_context(socket.socket())
     closed.bind(("127.0.0.1", 0))
     os.environ["STORAGE_EMULATOR_HOST"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
+    os.environ["BIGQUERY_STORAGE_EMULATOR_HOST"] = f"127.0.0.1:{closed.getsockname()[1]}"
     stack.enter_context(clients_pointed_at(f"127.0.0.1:{closed.getsockname()[1]}"))
 
 
@@ -102,6 +106,17 @@ def storage():
 def bucket(storage):
     """An empty bucket."""
     return storage.new_bucket()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """A PostgreSQL server on a loopback port. `new_database()` gives an empty database."""
+    if postgres.find() is None:
+        if os.environ.get("SLICEBEAM_REQUIRE_EMULATOR") == "1":
+            pytest.fail(postgres.HOW_TO_GET, pytrace=False)
+        pytest.skip(postgres.HOW_TO_GET)
+    with postgres.running() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

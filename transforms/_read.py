@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from slicebeam._base.csv_options import parse_options
 from slicebeam._base.job_keys import FORMATS
+from slicebeam._base.passwords import without_password
 from slicebeam._base.sizes import chosen_sizes
 from slicebeam._base.text import quote, suggest
 from slicebeam._columns.batch import rebatch, refuse
@@ -65,7 +66,7 @@ class ReadExampleQueries(beam.PTransform):
         uri = self._spec.source and self._spec.resolve(self._spec.source)
         if not filesystem.has_store(uri):
             raise JobError(
-                f"ReadExampleQueries: no file system handles {quote(uri)}.\n"
+                f"ReadExampleQueries: no file system handles {quote(without_password(uri))}.\n"
                 "Give a local path or one that Beam can open, such as gs://. Factories serve only jobs."
             )
         raise JobError(f'ReadExampleQueries: no file matches "{uri}".\nCheck the source.')

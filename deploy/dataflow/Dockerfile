@@ -12,8 +12,10 @@ COPY slicebeam /tmp/source/slicebeam
 COPY pipeline /tmp/source/pipeline
 COPY transforms /tmp/source/transforms
 COPY protos /tmp/source/protos
+# The extras that the jobs' sources need, as in --build-arg EXTRAS=sql,delta.
+ARG EXTRAS
 # Beam stays at the version of the image's worker harness.
-RUN pip install --no-cache-dir "apache-beam[gcp]==${BEAM_VERSION}" /tmp/source && rm -r /tmp/source
+RUN pip install --no-cache-dir "apache-beam[gcp]==${BEAM_VERSION}" "/tmp/source${EXTRAS:+[$EXTRAS]}" && rm -r /tmp/source
 
 COPY deploy/dataflow/launcher.py /template/launcher.py
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/template/launcher.py

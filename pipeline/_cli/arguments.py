@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from slicebeam import __version__
+from slicebeam._base.passwords import without_password
 from slicebeam._base.text import quote, suggest
 from slicebeam.errors import JobError
 
@@ -25,7 +26,7 @@ _JOB_KEYS = {"--output": "output", "--table": "table", "--source": "queries.0.so
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise JobError(f"{message}.\nSee {self.prog} --help.")
+        raise JobError(f"{without_password(message)}.\nSee {self.prog} --help.")
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:

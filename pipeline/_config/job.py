@@ -31,7 +31,7 @@ class CsvKeys(Keys, CsvOptions):
 
 
 class QueryKeys(Keys):
-    source: NonEmptyText
+    source: NonEmptyText = Field(repr=False)  # It may hold a password.
     """A path, a glob or a folder; a table or a database; or a collection that a factory handles."""
     sql: NonEmptyText | None = None
     """For a database: the SELECT statement that gives the rows."""

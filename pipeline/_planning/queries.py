@@ -1,8 +1,9 @@
 """A job's queries, from `queries` or from `plan`, and the connector that each reads from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from slicebeam._base.mistakes import Location
+from slicebeam._base.passwords import without_password
 from slicebeam._base.text import listed, quote
 from slicebeam._storage import filesystem
 from slicebeam.errors import JobError
@@ -25,7 +26,7 @@ class NoInputError(JobError):
 class Query:
     location: Location
     name: str | None
-    selector: ExampleSelector
+    selector: ExampleSelector = field(repr=False)  # Its source may hold a password.
     spec: SourceSpec
     declared: list[Declared] | None
     # The name of a direct query's tensor.
@@ -91,7 +92,9 @@ def find_inputs(job: Job, query: Query, may_be_empty: bool = False) -> Connector
             return factories.FactoryConnector.of(spec, factory.name, selector)
         if not has_criteria and (found := registry.connect_to_address(spec)):
             return found
-    unhandled = f"no factory can handle {quote(spec.source)} (installed: {listed(installed)})"
+    unhandled = (
+        f"no factory can handle {quote(without_password(spec.source))} (installed: {listed(installed)})"
+    )
     if has_criteria and job.plan is None:
         raise job._file.error(
             query.location,
@@ -104,7 +107,7 @@ def find_inputs(job: Job, query: Query, may_be_empty: bool = False) -> Connector
     if may_be_empty and filesystem.has_store(spec.source):
         return FileConnector(spec, [])
     message = (
-        f"no file matches {spec.resolve(spec.source)}"
+        f"no file matches {without_password(spec.resolve(spec.source))}"
         + (f", and {unhandled}" if installed or not filesystem.has_store(spec.source) else "")
         + ".\nCheck the source. A relative path starts at the job file's folder."
     )

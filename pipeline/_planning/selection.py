@@ -90,7 +90,9 @@ def _select(job: Job, query: Query, as_of: datetime | None, token: Token | None)
             (*query.location, "labels"),
             'an incremental job would not notice new labels.\nReplace "incremental" with "snapshot: true".',
         )
-    spec = replace(query.spec, source=selector.collection_uri, as_of=as_of, labels=labels)
+    spec = replace(
+        query.spec, source=selector.collection_uri, as_of=as_of, labels=labels, is_dated=has_fields
+    )
     try:
         # A folder that files are still to arrive in, or have been cleared from, is no mistake.
         inputs = find_inputs(

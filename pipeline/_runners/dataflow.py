@@ -15,6 +15,8 @@ from apache_beam.options.pipeline_options_validator import PipelineOptionsValida
 from apache_beam.runners.runner import PipelineState
 from google.api_core import exceptions
 
+from slicebeam._base import extras, run_warnings
+from slicebeam._base.passwords import without_password
 from slicebeam._base.text import quote
 from slicebeam._storage import filesystem
 from slicebeam.bigtable._table.address import is_local
@@ -82,7 +84,7 @@ class Dataflow(BeamRunner):
         vars(self._remote).pop("job", None)
         with tempfile.TemporaryDirectory(prefix="slicebeam-") as folder:
             # First, since the user's own packages may depend on it.
-            ours = f"--extra_package={build_wheel(folder)}"
+            ours = f"--extra_package={build_wheel(folder, extras.used)}"
             staging = f"--staging_location={known.staging_location or known.temp_location}"
             result = super()._submit(build, [ours, *flags, staging])
         if result.has_job:
@@ -120,8 +122,15 @@ def _check_job(job: Job, reads_sources: bool) -> None:
         raise job._file.error(("table",), f"a SQLite table {unseen}.\nUse a bigtable:// table.")
     for query in queries.read_queries(job) if reads_sources else ():
         source = job._file.resolve(query.selector.collection_uri)
-        if not filesystem.is_remote(source) and queries.find_inputs(job, query, may_be_empty=True).is_local:
-            raise job._file.error(query.location, f"{source} {unseen}.\nCopy the files to a gs:// folder.")
+        if not filesystem.is_remote(source):
+            if (found := queries.find_inputs(job, query, may_be_empty=True)).is_local:
+                what = "Write its rows as Parquet" if query.spec.sql else "Copy the files"
+                raise job._file.error(query.location, f"{found.address} {unseen}.\n{what} to a gs:// folder.")
+        elif query.spec.sql and (shown := without_password(source)) != source:
+            run_warnings.warn(
+                f"The password of {shown} goes to the workers within the job's graph, which anyone who can view "
+                "the job or its staging folder can read. See docs/databases.md."
+            )
         for path in map(job._file.resolve, (query.spec.labels or {}).values()):
             if not filesystem.is_remote(path):
                 raise job._file.error(query.location, f"{path} {unseen}.\nCopy it to a gs:// folder.")

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from slicebeam._base.passwords import without_password
 from slicebeam._base.text import quote, suggest
 
 # The keys and list indexes that lead to a value.
@@ -78,7 +79,7 @@ def _alternatives(kinds: Iterable[Any]) -> Iterator[Any]:
 
 def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     location, kind, given = error["loc"], error["type"], error["input"]
-    shown = quote(given) if isinstance(given, str) else _SHAPES.get(type(given), given)
+    shown = quote(without_password(given)) if isinstance(given, str) else _SHAPES.get(type(given), given)
     if kind == "extra_forbidden":
         known = [
             name for keys in kinds_at(model, location[:-1]) if _is_keys(keys) for name in _kinds_by_key(keys)

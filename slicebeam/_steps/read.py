@@ -19,6 +19,7 @@ from slicebeam._steps.rejects import RejectLog, Rejects, check_total
 from slicebeam._steps.snapshot.rejected_keys import with_rejected_keys
 from slicebeam._steps.stage import Flow, Stage
 from slicebeam.bigtable._layout.row_layout import Fault, RowLayout
+from slicebeam.query._connectors.databases.second_read import allowing_second_read
 from slicebeam.query._connectors.digests import digest
 from slicebeam.query._connectors.one_version import blaming_changes, one_version
 from slicebeam.query._connectors.resume import Consumed, file_token, joined_token
@@ -90,7 +91,11 @@ class AppendShards(Stage[Inputs, QueryShard, _Appended, Staged]):
 
     def work(self, task: QueryShard) -> _Appended:
         rejects = RejectLog(self._plan.max_rejected)
-        with one_version(span.file for span in task.spans()), run_warnings.collecting() as warnings:
+        with (
+            one_version(span.file for span in task.spans()),
+            run_warnings.collecting() as warnings,
+            allowing_second_read(self._plan.snapshot is not None and self._plan.max_rejected > 0),
+        ):
             dataset, filtered = append_shard(self._plan, task, rejects.add)
             saved = rejects.save(self.scratch)
             if snapshot := self._plan.snapshot:

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from slicebeam._base import run_warnings
 from slicebeam._base.job_keys import FORMATS
+from slicebeam._base.passwords import without_password
 from slicebeam._base.text import plural, printable, quote, suggest
 from slicebeam._columns.types import Output
 from slicebeam._storage import filesystem
@@ -38,7 +39,7 @@ def run(arguments: Namespace) -> Answer:
     if arguments.format not in (None, *FORMATS):
         raise JobError(f"there is no format {quote(arguments.format)}.\n{suggest(arguments.format, FORMATS)}")
     key = None if arguments.key is None else KeyTemplate(arguments.key)
-    source = filesystem.resolve(arguments.source, os.getcwd())
+    source = without_password(filesystem.resolve(arguments.source, os.getcwd()))
     if re.search("[\ud800-\udfff]", source):
         raise JobError(f"{source}: a job file cannot hold a path that is not UTF-8.\nRename it.")
     options = csv_options(dict(arguments.csv))
@@ -87,6 +88,8 @@ def run(arguments: Namespace) -> Answer:
 def _query(draft: Draft, connector: Connector) -> Iterator[str]:
     yield "queries:"
     yield f"  - source: {_scalar(connector.address)}"
+    if without_password(connector.spec.source) != connector.spec.source:
+        yield "    # The password is left out. Put it in PGPASSWORD or ~/.pgpass."
     if connector.spec.sql:
         yield f"    sql: {_scalar(connector.spec.sql)}"
     if connector.spec.format:
@@ -107,7 +110,7 @@ def _output(output: Output) -> str:
 
 
 def _destination(draft: Draft, source: str) -> Iterator[str]:
-    stem = source.rstrip("/").rpartition("/")[2].partition(".")[0]
+    stem = re.sub(r"\?\w+=.*", "", source).rstrip("/").rpartition("/")[2].partition(".")[0]
     name = "-".join(re.findall(r"[A-Za-z0-9_]+", stem))[:50] or "data"
     # An earlier export may be the source.
     folder = "exported" if "out" in source.split("/") else "out"

@@ -8,6 +8,7 @@ from typing import Any
 
 from slicebeam._base import run_warnings
 from slicebeam._base.job_keys import FORMATS
+from slicebeam._base.passwords import without_password
 from slicebeam._base.shown_values import shown_value, to_json
 from slicebeam._base.text import byte_size, listed, plural, quote
 from slicebeam._columns.batch import refuse
@@ -94,7 +95,7 @@ def _shown_first(values: list[Any]) -> str:
 
 
 def _describe(spec: SourceSpec) -> dict[str, Any]:
-    path = spec.source
+    path = spec.source if filesystem.has_store(spec.source) else without_password(spec.source)
     if table := connect_to_table(spec) or connect_to_address(spec):
         return _of_table(table)
     if path and filesystem.has_store(path) and (save := native_save(path, _FIRST_VALUES)):

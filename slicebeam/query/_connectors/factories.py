@@ -10,6 +10,7 @@ from typing import Protocol, Self
 from google.protobuf.any_pb2 import Any as Token
 from google.protobuf.message import Message
 
+from slicebeam._base.passwords import without_password
 from slicebeam._base.text import printable, quote
 from slicebeam._columns.batch import OnReject, Place
 from slicebeam.errors import DataError, Error, JobError, UnavailableError
@@ -168,7 +169,7 @@ def load_factory(name: str) -> NamedFactory:
 
 
 def _place(name: str, selector: ExampleSelector) -> str:
-    return f"Factory {quote(name)}, collection {quote(selector.collection_uri)}"
+    return f"Factory {quote(name)}, collection {quote(without_password(selector.collection_uri))}"
 
 
 @contextmanager

@@ -33,6 +33,8 @@ class SourceSpec:
     # The run's --as-of, and the job's key.
     as_of: datetime | None = None
     max_rejected: int = 0
+    # Whether the source had a date filled in, and so may not have arrived yet.
+    is_dated: bool = False
 
     def resolve(self, path: str) -> str:
         return filesystem.resolve(path, self.folder)

@@ -1,0 +1,1 @@
+"""The rows of a SELECT statement, as a source. `connector` is common to `postgres`, `sqlite` and `duck`."""
