@@ -81,7 +81,7 @@ class Postgres:
             lists = [name for name in lists if pa.types.is_list(described.field(name).type)]
             selected += [f"array_ndims({identifier(name)}) > 1" for name in lists]
             cursor.adbc_statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(_BATCH_BYTES)})
-            for batch in cursor.execute(self._select(selected)).fetch_record_batch():
+            for batch in _batches(cursor.execute(self._select(selected))):
                 columns = map(postgres_types.converted, batch.columns, stored, schema.types)
                 fetched = dict(zip(schema.names, columns, strict=True))
                 for name, is_nested in zip(lists, batch.columns[len(schema) :], strict=True):
@@ -142,6 +142,13 @@ class Postgres:
         if "read-only transaction" in said or "multiple commands" in said:
             return wrong_statement(self.place, said, ONLY_SELECT)
         return wrong_statement(self.place, said or cause)
+
+
+def _batches(cursor: Any) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from cursor.fetch_record_batch()
+    except pa.ArrowException as error:  # Some of the server's errors come in this class.
+        raise OSError(str(error)) from None
 
 
 def _malformed() -> JobError:
