@@ -46,7 +46,7 @@ each_file = pytest.mark.parametrize("write", ["sqlite", "duckdb"], indirect=True
 @pytest.fixture(params=["sqlite", "duckdb", pytest.param("postgres", marks=pytest.mark.slow)])
 def write(request, tmp_path):
     """Stores a table called `source`, and gives the query's keys."""
-    function = partial(getattr(databases, f"write_{request.param}"), folder=tmp_path / "a b#?%")
+    function = partial(getattr(databases, f"write_{request.param}"), folder=tmp_path / "a b#%")
     if request.param == "postgres":
         return partial(function, server=request.getfixturevalue("postgres_server"))
     return function

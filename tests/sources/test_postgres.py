@@ -125,13 +125,13 @@ def test_a_function_cannot_write(read):
         read("SELECT nextval('counter') AS id")
 
 
-def test_an_export_runs_the_statement_once(database, tmp_path, capfd):
+def test_an_export_runs_the_statement_once(database, tmp_path):
     database.run(
-        "CREATE FUNCTION noisy() RETURNS int[] LANGUAGE plpgsql AS $$BEGIN RAISE NOTICE 'it runs'; RETURN '{1}'; END$$"
+        "CREATE FUNCTION noisy() RETURNS int[] LANGUAGE plpgsql AS $$BEGIN RAISE LOG 'it runs'; RETURN '{1}'; END$$"
     )
     project = Project(tmp_path, queries=[{"source": database.url(), "sql": "SELECT 1 AS id, noisy()"}])
     project.export()
-    assert capfd.readouterr().err.count("it runs") == 1
+    assert database.log.read_text().count("LOG:  it runs") == 1
 
 
 def test_rows_stream_with_a_parameter_and_a_terminated_session_is_unavailable(database):

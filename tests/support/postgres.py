@@ -34,6 +34,7 @@ def find():
 @dataclass(frozen=True)
 class Database:
     port: int
+    log: Path
     name: str = "postgres"
 
     def url(self, user="owner"):
@@ -56,7 +57,7 @@ class Database:
     def new_database(self):
         name = f"d_{uuid.uuid4().hex}"
         self.run(f"CREATE DATABASE {name}")
-        return Database(self.port, name)
+        return Database(self.port, self.log, name)
 
 
 @contextlib.contextmanager
@@ -67,7 +68,10 @@ def running():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory(prefix="slicebeam-postgres-") as folder, tempfile.TemporaryFile() as log:
+    with (
+        tempfile.TemporaryDirectory(prefix="slicebeam-postgres-") as folder,
+        tempfile.NamedTemporaryFile() as log,
+    ):
         how = {"cwd": folder, "stdout": log, "stderr": log}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             shutil.chown(folder, "nobody")
@@ -82,7 +86,7 @@ def running():
                 while subprocess.run(ask).returncode:
                     assert server.poll() is None, _text(log)
                     time.sleep(0.05)
-                database = Database(port)
+                database = Database(port, Path(log.name))
                 database.run(f"CREATE USER {USER} PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data")
                 yield database
             finally:
@@ -90,8 +94,7 @@ def running():
 
 
 def _text(log):
-    log.seek(0)
-    return log.read().decode()
+    return Path(log.name).read_text()
 
 
 if __name__ == "__main__":
