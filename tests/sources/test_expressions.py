@@ -266,3 +266,25 @@ def test_any_files_and_batches_give_what_duckdb_gives(tmp_path, monkeypatch, see
     places = [cuts[int(one.place.file[-9])] + one.place.row for one in found.rejects]
     assert [(place,) for place in places] == kept.filter("b = 0").select("id").fetchall()
     assert found.filtered == 500 - len(kept.fetchall())
+
+
+def test_json_lines_are_typed_and_filtered_as_csv_is(tmp_path):
+    lines = [
+        '{"kind": "a", "n": 1, "seen": "2024-01-31T10:00:00Z", "home": {"city": "Oslo"}}',
+        '{"kind": "b", "n": "none yet", "seen": "2024-01-31T10:00:00Z"}',
+        '{"kind": "a", "n": "oops", "seen": "2024-01-31T10:00:00Z"}',
+        '{"kind": "a", "n": 4, "seen": "2024-02-01T10:00:00Z"}',
+    ]
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    outputs = {"n": "int64", "seen": "int64", "city": {"expr": "lower(home.city)"}}
+    found = read(tmp_path, "kind = 'a' AND seen < DATE '2024-02-01'", outputs)
+    assert found.columns == {"n": [1], "seen": [1706695200_000000], "city": ["oslo"]}
+    assert (found.filtered, found.rejected_rows) == (2, [2])
+
+
+def test_sql_sees_labels(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([[3, 4], [1, 1], [0, 2]], np.float32))
+    (tmp_path / "words.txt").write_text("a\n<pad>\nc\n")
+    outputs = {"norm": {"expr": "sqrt(list_dot_product(values, values))"}}
+    found = read(tmp_path / "a.npy", "word <> '<pad>'", outputs, labels={"word": str(tmp_path / "words.txt")})
+    assert found.columns == {"norm": [5.0, 2.0], "word": ["a", "c"]}

@@ -69,6 +69,18 @@ def sources():
     _embeddings().save("model")
 
 
+def expressions():
+    users = {
+        "id": [1, 2, 3],
+        "country": ["NO", "XX", "IT"],
+        "clicks": [5, 1, 0],
+        "views": [20, 1, 0],
+        "home": [{"city": "Oslo"}, None, {"city": "Rome"}],
+        "seen": pa.array([1_714_521_600] * 3, pa.timestamp("s")),
+    }
+    pq.write_table(pa.table(users), _new("users/part-0.parquet"))
+
+
 def sparse():
     pq.write_table(pa.table({"id": [7, 42], "gradient": [[0.5] * 16] * 2}), _new("gradients/a.parquet"))
 
@@ -82,5 +94,6 @@ INPUTS = {
     "scheduling.md": scheduling,
     "moving.md": moving,
     "sources.md": sources,
+    "expressions.md": expressions,
     "sparse.md": sparse,
 }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from slicebeam._base.text import quote, suggest
+from slicebeam._base.text import printable, quote, suggest
 from slicebeam.errors import JobError
 from slicebeam.query._expressions import engine
 from slicebeam.query._expressions.evaluation import Expression, guarded
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 WHERE = ("where",)
 # Types that would reach Arrow as DuckDB's own bytes, or without their zone.
 _OPAQUE = {"bit", "bignum", "variant", "geometry", "union", "interval", "time with time zone"}
-_CORRECT = "Correct it. A cast such as x::DOUBLE or x::DATE changes a column's type."
+_CORRECT = "Correct it, or cast a column, as in x::DATE."
 
 
 def check_functions(catalog: Catalog, parsed: Parsed) -> None:
@@ -56,10 +56,13 @@ def bind(
     inputs = [known[name] for name in dict.fromkeys(renamed[one][0] for one in parsed.references())]
     sql = parsed.sql(cursor, renamed)
     nulls = input_table({one.column: pa.nulls(1, one.type) for one in inputs}, 1)
+    types = ""
     try:
         cursor.register("nulls", nulls)
         # A plan can be shown only for a table of DuckDB's own.
         cursor.execute("CREATE OR REPLACE TEMP TABLE row AS FROM nulls LIMIT 0").fetchall()
+        typed = zip(inputs, cursor.table("row").types, strict=False)
+        types = "".join(f" {quote(one.column)} is {printable(str(kind))}." for one, kind in typed)
         [result] = cursor.sql(f"SELECT {sql} FROM row").types
         _check_plan(cursor, parsed, sql)
         if parsed.location == WHERE:
@@ -75,7 +78,7 @@ def bind(
             raise parsed.error(f"this gives {result}, which no output can hold", "Cast it, as in x::VARCHAR.")
         [struct] = cursor.sql(f"SELECT {guarded(sql)} FROM row").to_arrow_table().schema.types
     except engine.library().Error as error:
-        raise parsed.error(f"DuckDB cannot run this ({engine.complaint(error)})", _CORRECT) from None
+        raise parsed.error(f"DuckDB cannot run this ({engine.complaint(error)})", _CORRECT + types) from None
     subject = (
         '"where"' if parsed.location == WHERE else f"the expression of output {quote(parsed.location[1])}"
     )

@@ -29,7 +29,7 @@ TRAITS = {
     "checkpoint": FormatTraits("tensors.checkpoint", holds_tensors=True),
     "fcv1": FormatTraits("tensors.fcv1", holds_tensors=True),
     "paddle": FormatTraits("paddle.reader"),
-    "jsonl": FormatTraits("jsonl.reader", searches_for_columns=True),
+    "jsonl": FormatTraits("jsonl.reader", searches_for_columns=True, stores_text=True),
     "avro": FormatTraits("batches.avro", includes_partitions=True),
     "arrow": FormatTraits("batches.arrow", includes_partitions=True),
     "npy": FormatTraits("tensors.npy", holds_tensors=True),

@@ -6,6 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from slicebeam._base.sizes import BATCH_BYTES, BATCH_ROWS
 from slicebeam._base.text import quote
@@ -131,7 +132,8 @@ class _UnlessFiltered:
 
     def __init__(self, source: ComputedSource, shard: Shard, on_reject: OnReject) -> None:
         self._source, self._on_reject = source, on_reject
-        self._spans = {span.file.path: span for span in shard}
+        # A database may give other rows, or another order, when it is asked again.
+        self._spans = {span.file.path: span for span in shard if span.file.is_file}
         self._path: str | None = None
         self._rows = np.empty(0, np.int64)
         self.filtered = 0
@@ -147,7 +149,7 @@ class _UnlessFiltered:
                 return
         self._on_reject(reject)
 
-    def _filtered_rows(self, span: Span) -> np.ndarray:
+    def _filtered_rows(self, span: Span) -> NDArray[np.int64]:
         assert self._source.where_inputs
         rows = [np.empty(0, np.int64)]
         batches = self._source.where_inputs.read((span,), lambda _: None)

@@ -1,6 +1,7 @@
 """Adds to a source the columns that a query's SQL uses, and finds the type that each has there."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
@@ -10,14 +11,46 @@ from slicebeam._columns.types import Output, ValueType
 from slicebeam.errors import DataError
 from slicebeam.query._expressions.inputs import Input, sql_type
 from slicebeam.query._formats.common_type import ONLY_NULLS
-from slicebeam.query._interface.file_format import ColumnTypes, Unusable
-from slicebeam.query._interface.source import InputFile, Source, Span
+from slicebeam.query._interface.file_format import ColumnTypes, OpenRequest, Unusable
+from slicebeam.query._interface.source import Declared, InputFile, Source, Span
 from slicebeam.query._sources.as_rows import with_outputs
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES, WithImplicitColumns
-from slicebeam.query._sources.tabular import TabularSource
+from slicebeam.query._sources.tabular import TabularSource, completed
 
 # Writers guess the type of a column of nulls, so this many files are searched for one with a value.
 _SAMPLED_FILES = 20
+# A number in text is parsed at full width, whatever its output keeps of it.
+_WIDEST = {"int32": "int64", "float": "double"}
+
+
+def with_sought(request: OpenRequest, sought: Sequence[str], unless_typed: bool) -> OpenRequest:
+    """Asks a format for the types of these columns too, if the input has them.
+
+    With `unless_typed`, a column is left to the output that declares its type.
+    """
+    if request.declared is None:
+        return request
+    typed = {one.column for one in request.declared if one.type and unless_typed}
+    added = [Declared(name, name, optional=True) for name in sought if name not in typed]
+    return replace(request, declared=[*added, *request.declared])
+
+
+def as_declared(
+    columns: ColumnTypes, typed: Iterable[Declared], source: TabularSource, stores_text: bool
+) -> ColumnTypes:
+    """The columns as SQL sees them: an output's declared type settles what a format cannot tell by itself."""
+    settled = dict(columns)
+    for one in (one for one in typed if columns and one.column not in source.unstored):
+        found = columns.get(one.column)
+        stored = found if isinstance(found, ValueType) else ValueType("")
+        kind = completed(one, stored)
+        if stores_text:
+            settled[one.column] = replace(kind, name=_WIDEST.get(kind.name, kind.name))
+        elif {stored.name, kind.name} == {"string", "bytes"} or (
+            (stored.name, kind.name) == ("int64", "uint64") and source.format.lacks_uint64
+        ):
+            settled[one.column] = replace(stored, name=kind.name)
+    return settled
 
 
 def with_inputs(

@@ -13,10 +13,11 @@ from slicebeam.query._formats.partition_folders import partition_types, with_par
 from slicebeam.query._formats.records.direct import DirectDecoder
 from slicebeam.query._formats.records.items import FILES, Items
 from slicebeam.query._formats.records.results import ResultsSource, open_results, vector_types
-from slicebeam.query._formats.registry import TRAITS, FormatTraits, open_reader
-from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenFormat, OpenRequest, Unusable
+from slicebeam.query._formats.registry import TRAITS, open_reader
+from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenFormat, OpenRequest
 from slicebeam.query._interface.source import Declared, InputFile, Source
 from slicebeam.query._sources.as_rows import as_rows
+from slicebeam.query._sources.computed_inputs import as_declared, with_sought
 from slicebeam.query._sources.computed_opening import open_computed
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES, WithImplicitColumns, implicit_output
 from slicebeam.query._sources.labels import open_labelled, with_label_outputs
@@ -49,7 +50,7 @@ def open_source(
     `aligned` says that the outputs are needed as rows. `implicit` names `_file` or `_row`; one that is
     already an output's name is not added again. With `direct`, the items are not parsed: they are the one
     stored output, of that name. `format` is told from the content unless it is given; `options` are its own.
-    `table` opens the reader of a table, whose splits the `files` then are.
+    `table` opens the reader of a table, whose splits the `files` then are. `where` leaves rows out.
     """
     declared = with_label_outputs(declared, labels) if labels else declared
     plain = [output for output in declared or () if not output.expr]
@@ -68,8 +69,9 @@ def open_source(
         raise _unlabelled(files[0].path, first is None)
 
     def open_stored(sought: Sequence[str] | None) -> tuple[Source, ColumnTypes]:
+        """`sought` are the columns that the query's SQL names, or None if it has no SQL."""
         if table:
-            reader, columns = table(_seeking(request, sought or ()))
+            reader, columns = table(with_sought(request, sought or (), unless_typed=True))
             return TabularSource(reader, choose_outputs(request, columns)), columns
         if direct:
             return ResultsSource(items, DirectDecoder(direct)), {}
@@ -96,8 +98,7 @@ def open_source(
 def _open_tabular(format: str, request: OpenRequest, sought: Sequence[str]) -> tuple[Source, ColumnTypes]:
     """Also returns the columns, with the types that SQL is to see in the `sought` ones."""
     traits, folders = TRAITS[format], partition_types(request.files)
-    typed = {one.column: one for one in request.declared or () if one.type and one.column in sought}
-    seeking = _seeking(request, [name for name in sought if not (traits.stores_text and name in typed)])
+    seeking = with_sought(request, sought, unless_typed=traits.stores_text)
     reader, stored = (
         _open_without_schema(format, seeking, folders)
         if traits.searches_for_columns
@@ -117,32 +118,8 @@ def _open_tabular(format: str, request: OpenRequest, sought: Sequence[str]) -> t
         },
         unstored=frozenset(folders.keys() - stored.keys()),
     )
-    told = {
-        name: _as_declared(one, stored[name], traits, reader) for name, one in typed.items() if name in stored
-    }
-    return source, {**every, **told}
-
-
-def _seeking(request: OpenRequest, sought: Sequence[str]) -> OpenRequest:
-    """Asks for the types of these columns too, if the input has them."""
-    if request.declared is None:
-        return request
-    return replace(
-        request, declared=[*(Declared(name, name, optional=True) for name in sought), *request.declared]
-    )
-
-
-def _as_declared(
-    declared: Declared, stored: ValueType | Unusable, traits: FormatTraits, reader: Format
-) -> ValueType | Unusable:
-    """An output's declared type settles what a format cannot tell by itself."""
-    assert declared.type
-    if traits.stores_text:
-        return ValueType({"int32": "int64", "float": "double"}.get(declared.type, declared.type))
-    open_questions = {("string", "bytes"), ("bytes", "string"), *[("int64", "uint64")] * reader.lacks_uint64}
-    if isinstance(stored, ValueType) and (stored.name, declared.type) in open_questions:
-        return replace(stored, name=declared.type)
-    return stored
+    typed = [one for one in request.declared or () if one.type and one.column in sought]
+    return source, as_declared(every, typed, source, traits.stores_text)
 
 
 def _open_stored(format: str, request: OpenRequest) -> tuple[Format, ColumnTypes]:

@@ -63,7 +63,7 @@ class JsonLinesFormat(Format):
                 numbers = numbers[keep]
             # Untyped nulls let a partition folder supply the column.
             absent = {name: pa.nulls(len(one)) for name, one in columns.items() if one.null_count == len(one)}
-            yield RawBatch(columns | absent, numbers)
+            yield RawBatch(parser.with_times(columns) | absent, numbers)
             row, line = row + len(records), line + records.line_count
 
 
@@ -121,6 +121,15 @@ class _Parser:
             if kind.is_scalar and (first := pc.index(columns[name].is_valid(), True).as_py()) >= 0:
                 self._learn(name, kind, by_line.value_of(objects[first], name))
         return columns, faults
+
+    def with_times(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        """Marks the columns that were written as times, so that a query's SQL sees them as such."""
+        times = [
+            name
+            for name, kind in self._kinds.items()
+            if (kind.name, self._written[name]) == ("int64", "string")
+        ]
+        return columns | {name: columns[name].view(pa.timestamp("us")) for name in times}
 
     def _learn(self, name: str, kind: ValueType, value: object) -> None:
         if kind.is_integer:
