@@ -17,7 +17,7 @@ from slicebeam._columns.batch import Batch
 from slicebeam._storage import filesystem
 from slicebeam._storage.filesystem import StrPath
 from slicebeam.checkpoint._chunks.join_v1 import concat_chunks
-from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX, Chunk, ChunkWriter
+from slicebeam.checkpoint._chunks.shard_file import Chunk, ChunkWriter, reserved_names
 from slicebeam.errors import JobError
 from slicebeam.query._plans.declared_outputs import Spelled, parse_types
 from slicebeam.transforms._elements import Gatherer, Types, check_same_types
@@ -121,7 +121,7 @@ class _AppendFn(beam.DoFn):
     def _append(self, batches: Iterable[Batch]) -> None:
         for batch in batches:
             if self._writer is None:
-                _check_names(batch.columns)
+                _check_names(self._gatherer.types or {})
                 self._unfinished = ExitStack()
                 file = self._unfinished.enter_context(filesystem.publish(self._path, durable=False))
                 self._writer = ChunkWriter(file, self._path)
@@ -161,14 +161,9 @@ def _absolute(path: StrPath, transform: str) -> str:
     return filesystem.resolve(os.fspath(path), os.getcwd())
 
 
-def _check_names(names: Iterable[str]) -> None:
-    every = set(names)
-    for name in sorted(every):
-        if name + VALID_SUFFIX in every:
-            raise JobError(
-                f"{_APPEND}: the name {quote(name + VALID_SUFFIX)} is kept for the nulls of column "
-                f"{quote(name)}.\nRename it."
-            )
+def _check_names(types: Types) -> None:
+    for name, use in reserved_names(types, "column"):
+        raise JobError(f"{_APPEND}: the name {quote(name)} is kept for {use}.\nRename it.")
 
 
 def _in_one_window(elements: beam.PCollection, transform: str) -> beam.PCollection:

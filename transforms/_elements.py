@@ -1,10 +1,12 @@
 """Gathers the elements of anyone's pipeline into batches of typed columns."""
 
+import json
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
 
 from slicebeam._base import run_warnings
@@ -16,6 +18,7 @@ from slicebeam._columns.types import ValueType
 from slicebeam.errors import DataError, JobError
 
 Types = Mapping[str, ValueType]
+_DECLARE = ' Or declare it in types, with "list": True for lists of any length, or as "json".'
 
 
 class Gatherer:
@@ -35,6 +38,8 @@ class Gatherer:
         self._held_rows = self._held_bytes = 0
         # By column that has shown a value: whether that was a time.
         self._holds_times: dict[str, bool] = {}
+        # The lists and JSON of batches that Slicebeam made, whose fields say what they are.
+        self._marked: dict[str, ValueType] = {}
         self._has_given_rows = False
         self._warned: set[str] = set()
 
@@ -65,6 +70,8 @@ class Gatherer:
         for name in names:
             if present.count(name) > 1:
                 raise DataError(f"{self._label(name)} stands twice in one batch.\nRename one of them.")
+            if not self._declared and (kind := ValueType.marked_in(table.schema.field(name))):
+                self._marked[name] = kind
         self._hold({name: table.column(name) for name in names})
         self._held_rows += table.num_rows
         decoded = sum(column.nbytes for column in self._batches[-1].columns.values())
@@ -115,8 +122,10 @@ class Gatherer:
             self._hold({name: self._from_values(name, values) for name, values in columns})
 
     def _from_values(self, name: str, values: tuple[Any, ...]) -> pa.Array | pa.ChunkedArray:
-        # Given a type, Arrow would take True for 1.0 and a string for a list. So it infers one, which is checked.
         try:
+            if self.types and self.types[name].name == "json":
+                return pa.array(map(_json_text, values), pa.large_binary())
+            # Given a type, Arrow would take True for 1.0 and a string for a list. So it infers one, which is checked.
             try:
                 return pa.array(values)
             except OverflowError:
@@ -133,7 +142,7 @@ class Gatherer:
     def _hold(self, given: Mapping[str, pa.Array | pa.ChunkedArray]) -> None:
         with run_warnings.collecting() as warnings:
             columns = {name: self._typed(name, column) for name, column in given.items()}
-            found = {name: ValueType.of(column) for name, column in columns.items()}
+            found = {name: self._stated(name) or ValueType.of(column) for name, column in columns.items()}
             self.types = self.types or found
             for name, column in given.items():
                 if column.null_count < len(column):
@@ -163,18 +172,34 @@ class Gatherer:
             )
         time_columns.warn_of_mixed_units(self._place, name, "some rows", "others")
 
+    def _stated(self, name: str) -> ValueType | None:
+        return self.types[name] if self.types and self._declared else self._marked.get(name)
+
     def _typed(self, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
         label = self._label(name)
+        if kind := self._stated(name):
+            return conversion.convert(column, kind, label)
         if self.types is not None and column.null_count == len(column):
             return pa.nulls(len(column), self.types[name].arrow)
         if pa.types.is_null(column.type):
             raise DataError(f"{label} holds only nulls in one batch, so its type is unknown.\nGive types.")
-        if self.types and self._declared:
-            return conversion.convert(column, self.types[name], label)
-        return conversion.normalize(column, label)
+        return conversion.normalize(column, label, _DECLARE)
 
     def _label(self, name: str) -> str:
         return f"{self._place}: column {quote(name)}"
+
+
+def _json_text(value: Any) -> str | bytes | None:
+    """A string is JSON text already, as it is in a file."""
+    if value is None or isinstance(value, str | bytes):
+        return value
+    return json.dumps(value, default=_as_list)
+
+
+def _as_list(array: Any) -> Any:
+    if not isinstance(array, np.ndarray | np.generic):
+        raise TypeError(f"JSON cannot hold a {type(array).__name__}")
+    return array.tolist()
 
 
 def check_same_types(place: str, one: Types, other: Types) -> None:

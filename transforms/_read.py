@@ -109,6 +109,7 @@ class _ReadFn(beam.DoFn):
     def process(self, group: tuple[tuple[int, int], Iterable[Shard]]) -> Iterator[pa.RecordBatch]:
         _, (shard,) = group
         outputs, is_empty = self._source.outputs, True
+        schema = pa.schema(output.type.field(output.name) for output in outputs)
         with one_version(span.file for span in shard), filesystem.explained():
             for batch in rebatch(self._source.read(shard, refuse)):
                 assert batch.origins is not None
@@ -116,6 +117,6 @@ class _ReadFn(beam.DoFn):
                 first, last = batch.origins[[0, -1], 0]
                 check_unchanged([span.file for span in shard[first : last + 1]])
                 is_empty = False
-                yield pa.record_batch(dict(batch.columns))
+                yield pa.record_batch([batch.columns[name] for name in schema.names], schema=schema)
         if is_empty and outputs:  # Later steps still learn the names and types.
-            yield pa.record_batch({output.name: pa.nulls(0, output.type.arrow) for output in outputs})
+            yield pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)

@@ -159,4 +159,5 @@ class _Scan:
             batch[column.name] = decode_column(
                 self.url, column.name, keys, values, column.type, self.encoding
             )
-        return pa.record_batch(batch)
+        fields = [(self.key_column, keys.type), *(one.type.field(one.name) for one in self.columns)]
+        return pa.record_batch(list(batch.values()), schema=pa.schema(fields))

@@ -13,6 +13,7 @@ from slicebeam._output.changes import Change, RowEncoder
 from slicebeam._output.manifest import SNAPSHOT_COUNTS
 from slicebeam._steps.descriptors import Checked
 from slicebeam.bigtable._table.interface import Mutations
+from slicebeam.checkpoint._chunks.list_pieces import VALUES_PIECE
 from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX, Chunk, read_chunk, tensor_shape
 from slicebeam.pipeline._cli import hot_keys
 from slicebeam.pipeline._cli.estimate import estimate
@@ -60,9 +61,11 @@ def preview(planned: Planned, checked: Checked) -> dict[str, Any]:
 
 def _tensor(name: str, kind: ValueType, chunks: Sequence[Chunk]) -> dict[str, Any]:
     pieces, valid = [chunk.pieces[name] for chunk in chunks if name in chunk.pieces], name + VALID_SUFFIX
+    rows = sum(piece.rows for piece in pieces)
+    pieces += [chunk.pieces[name + VALUES_PIECE] for chunk in chunks if name + VALUES_PIECE in chunk.pieces]
     return {
         "type": kind.name,
-        "shape": tensor_shape(kind, sum(piece.rows for piece in pieces)),
+        "shape": (rows, None) if kind.is_list else tensor_shape(kind, rows),
         "nulls": sum(
             read_chunk(chunk, {valid: ValueType("bool")})[valid].false_count
             for chunk in chunks

@@ -142,3 +142,8 @@ def short_table(url: str | None) -> str | None:
 
 def at_most(lines: list[str], most: int) -> list[str]:
     return lines if len(lines) <= most else [*lines[: most - 1], f"and {len(lines) - most + 1:,} more"]
+
+
+def shown_shape(shape: Sequence[int | None]) -> str:
+    """None stands for the length of a list."""
+    return f"[{', '.join('any' if size is None else str(size) for size in shape)}]"

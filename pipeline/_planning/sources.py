@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from slicebeam._base.text import quote
 from slicebeam._columns.types import ValueType
 from slicebeam.bigtable._layout.key_template import KeyTemplate
-from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX
+from slicebeam.checkpoint._chunks.shard_file import reserved_names
 from slicebeam.errors import DataError, JobError
 from slicebeam.pipeline._config.job import Job, RowsKeys
 from slicebeam.pipeline._planning.queries import Query
@@ -101,10 +101,5 @@ def check_names(job: Job, queries: Sequence[OpenQuery]) -> None:
                     f'Rename one under "outputs", as in other_name: {{column: {quote(name)}}}.',
                 )
             seen.add(name)
-    for name in seen:
-        if name + VALID_SUFFIX in seen:
-            raise job._file.error(
-                (),
-                f"the name {quote(name + VALID_SUFFIX)} is kept for the nulls of output {quote(name)}.\n"
-                'Rename it under "outputs".',
-            )
+    for name, use in reserved_names({name: kind for one in queries for name, kind in one.types.items()}):
+        raise job._file.error((), f'the name {quote(name)} is kept for {use}.\nRename it under "outputs".')

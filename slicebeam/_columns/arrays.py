@@ -1,12 +1,16 @@
 """Moves between Arrow columns and NumPy arrays, without copying where it can."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from slicebeam._columns.types import NUMPY_TYPES, TYPE_NAMES
+
+_Note = TypeVar("_Note")
 
 
 def from_numpy(values: NDArray[Any]) -> pa.Array:
@@ -50,13 +54,15 @@ def with_validity(column: pa.Array, valid: NDArray[np.bool_]) -> pa.Array:
     bits = pa.py_buffer(
         np.packbits(np.concatenate([np.zeros(column.offset, bool), valid]), bitorder="little")
     )
-    is_list = pa.types.is_fixed_size_list(column.type)
-    buffers, children = ([bits], [column.values]) if is_list else ([bits, *column.buffers()[1:]], None)
+    buffers = [bits, *column.buffers()[1 : column.type.num_buffers]]
+    children = [column.values] if column.type.num_fields else None
     return pa.Array.from_buffers(column.type, len(column), buffers, offset=column.offset, children=children)
 
 
 def flatten(column: pa.Array) -> pa.Array:
-    """All values, row after row. A null row gives `width` nulls."""
+    """All values, row after row. A null row gives `width` nulls, and a null list gives nothing."""
+    if pa.types.is_large_list(column.type):
+        return column.flatten()
     if not pa.types.is_fixed_size_list(column.type):
         return column
     width = column.type.list_size
@@ -67,3 +73,32 @@ def flatten(column: pa.Array) -> pa.Array:
 def with_width(values: pa.Array, width: int | None) -> pa.Array:
     """The reverse of `flatten`."""
     return values if width is None else pa.FixedSizeListArray.from_arrays(values, width)
+
+
+def row_splits(column: pa.Array) -> NDArray[np.int64]:
+    """Where each row of any list column starts in `column.flatten()`, and where the last one ends."""
+    splits = np.zeros(len(column) + 1, np.int64)
+    np.cumsum(to_numpy(pc.list_value_length(column)), out=splits[1:])
+    return splits
+
+
+def from_row_splits(
+    splits: NDArray[np.int64], values: pa.Array, nulls_of: pa.Array | None = None
+) -> pa.Array:
+    """Lists of `values`, which are null where the column `nulls_of` is."""
+    mask = nulls_of.is_null() if nulls_of is not None and nulls_of.null_count else None
+    return pa.LargeListArray.from_arrays(from_numpy(splits), values, mask=mask)
+
+
+def by_row(splits: NDArray[np.int64], by_value: Mapping[int, _Note]) -> dict[int, _Note]:
+    """Moves notes on single values to the rows that hold them. The first note in a row stays."""
+    values = sorted(by_value, reverse=True)
+    rows = np.searchsorted(splits, values, side="right") - 1
+    return {row: by_value[value] for row, value in zip(rows.tolist(), values, strict=True)}
+
+
+def spread(present: pa.Array, valid: NDArray[np.bool_]) -> pa.Array:
+    """The reverse of `drop_null`: the rows in order where `valid` is true, and nulls between them."""
+    if len(present) == len(valid):
+        return present
+    return present.take(with_validity(from_numpy(np.cumsum(valid, dtype=np.int64) - 1), valid))

@@ -144,6 +144,11 @@ def _cut(batch: Batch, most_rows: int) -> Iterator[tuple[Batch, int]]:
 
 def _row_sizes(column: pa.Array) -> NDArray[np.int64] | int:
     kind = ValueType.of(column)
+    if kind.is_list:
+        splits = arrays.row_splits(column)
+        if kind.is_text:
+            return np.diff(byte_strings.offsets(column.flatten())[splits] + 8 * splits) + 8
+        return np.diff(splits) * NUMPY_TYPES[kind.name].itemsize + 8
     width = kind.width or 1
     if kind.is_text:
         return np.diff(byte_strings.offsets(arrays.flatten(column))[::width]) + 8 * width

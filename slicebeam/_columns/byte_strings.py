@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from slicebeam._columns import arrays
 from slicebeam._columns.wire import Buffer
 
 # Values wider than this are cheaper to leave to Arrow than to copy into a matrix first.
@@ -55,6 +56,13 @@ def data(column: pa.Array) -> memoryview:
         return memoryview(b"")
     bounds = np.frombuffer(stored, np.int64, len(column) + 1, 8 * column.offset)
     return memoryview(content).cast("B")[bounds[0] : bounds[-1]]
+
+
+def parts(data: Buffer, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> pa.Array:
+    """Copies these ranges of `data`, which are in order and do not overlap."""
+    # Parts and gaps alternate: see both as rows, and keep every second one.
+    bounds = np.append(np.int64(0), np.stack([starts, ends], axis=1))
+    return from_offsets(bounds, data).take(arrays.from_numpy(np.arange(1, len(bounds), 2)))
 
 
 def is_utf8(column: pa.Array) -> bool:

@@ -1,49 +1,26 @@
 """Brings a stored Arrow column into an output's type, and tells which values would not survive that."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from slicebeam._base.text import plural, quote
-from slicebeam._columns import arrays, byte_strings
-from slicebeam._columns.types import ARROW_TYPES, NUMPY_TYPES, TYPE_NAMES, ValueType
-
-# Maps a row to why its value does not fit, in words that follow the column's name. The converted column's value in
-# such a row is undefined.
-Misfits = dict[int, str]
+from slicebeam._columns import arrays, json_text
+from slicebeam._columns.types import ARROW_TYPES, ValueType
+from slicebeam._columns.value_casting import BEYOND_MICROSECONDS as BEYOND_MICROSECONDS
+from slicebeam._columns.value_casting import Misfits as Misfits
+from slicebeam._columns.value_casting import Mismatch as Mismatch
+from slicebeam._columns.value_casting import cast_values
+from slicebeam._columns.value_casting import failing_rows as failing_rows
+from slicebeam._columns.value_casting import own_type as own_type
 
 LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
-_TYPE_NAMES: dict[pa.DataType, str] = {
-    **TYPE_NAMES,
-    **dict.fromkeys([pa.int8(), pa.int16(), pa.uint8(), pa.uint16()], "int32"),
-    pa.uint32(): "int64",
-    pa.float16(): "float",
-    **dict.fromkeys([pa.string(), pa.string_view()], "string"),
-    **dict.fromkeys([pa.binary(), pa.binary_view()], "bytes"),
-}
-_MICROSECONDS = {"day": 86_400_000_000, "s": 1_000_000, "ms": 1_000, "us": 1}
-BEYOND_MICROSECONDS = "holds a time beyond int64 microseconds"
 
 
-class Mismatch(ValueError):
-    """The whole column cannot have the type. The message is worded to follow the column's name."""
-
-
-def own_type(arrow: pa.DataType) -> str | None:
-    """Returns the name of our type that holds every value of this Arrow type, or None. Lists are not accepted."""
-    if isinstance(arrow, pa.BaseExtensionType):
-        return own_type(arrow.storage_type)
-    if pa.types.is_dictionary(arrow):
-        return own_type(arrow.value_type)
-    if pa.types.is_decimal(arrow):
-        return "string"
-    if pa.types.is_temporal(arrow) and not pa.types.is_interval(arrow):
-        return "int64"
-    return "bytes" if pa.types.is_fixed_size_binary(arrow) else _TYPE_NAMES.get(arrow)
+class OtherLength(str):
+    """The cause of a misfit that `list: true` would mend."""
 
 
 def value_type(arrow: pa.DataType) -> pa.DataType:
@@ -54,8 +31,8 @@ def value_type(arrow: pa.DataType) -> pa.DataType:
 
 
 def is_nested(arrow: pa.DataType) -> bool:
-    """Whether a value of this type has parts, so that only `json` can hold it in a list or in a map."""
-    return isinstance(arrow, pa.JsonType) or pa.types.is_nested(getattr(arrow, "storage_type", arrow))
+    """Whether a value of this type has parts, as a list, a map and a struct have."""
+    return pa.types.is_nested(getattr(arrow, "storage_type", arrow))
 
 
 def fits_json(arrow: pa.DataType) -> bool:
@@ -79,155 +56,81 @@ def cast(column: pa.Array, kind: ValueType, uint64_as_bits: bool = False) -> tup
         column = column.storage
     if column.null_count == len(column):  # Writers guess the type of a column that has no values.
         return pa.nulls(len(column), kind.arrow), {}
-    if not isinstance(column.type, LISTS):
-        if (kind.width or 1) != 1:
-            raise Mismatch("holds one value a row")
-        values, misfits = _cast_values(column, kind.name, uint64_as_bits)
-        rows = arrays.with_width(values, kind.width)
-        return arrays.with_validity(rows, arrays.validity(values)) if values.null_count else rows, misfits
+    if kind.name == "json":
+        return _to_json(column)
+    if pa.types.is_map(column.type):
+        raise Mismatch("holds maps, which only json can hold")
+    if isinstance(column.type, LISTS):
+        return (_to_lists if kind.is_list else _to_vectors)(column, kind, uint64_as_bits)
+    if kind.is_list and own_type(column.type) == "string":
+        return _from_json_arrays(column, kind)
+    if kind.is_list or (kind.width or 1) != 1:
+        raise Mismatch("holds one value a row")
+    values, misfits = cast_values(column, kind.name, uint64_as_bits)
+    rows = arrays.with_width(values, kind.width)
+    return arrays.with_validity(rows, arrays.validity(values)) if values.null_count else rows, misfits
+
+
+def _to_vectors(column: pa.Array, kind: ValueType, uint64_as_bits: bool) -> tuple[pa.Array, Misfits]:
     width, lengths = kind.width or 1, arrays.to_numpy(pc.list_value_length(column))
     whole = lengths == width
-    misfits = {
-        index: f"has {plural(int(lengths[index]), 'value')}, not {width:,}"
+    misfits: Misfits = {
+        index: OtherLength(f"has {plural(int(lengths[index]), 'value')}, not {width:,}")
         for index in arrays.rows_where(~whole & arrays.validity(column))
     }
     present = column.filter(arrays.from_numpy(whole)) if misfits else column
-    values, inner = _cast_values(present.flatten(), kind.name, uint64_as_bits)
-    if values.null_count and kind.width:
-        inner |= dict.fromkeys(arrays.rows_where(~arrays.validity(values)), "has a null inside its list")
+    values, inner = cast_values(present.flatten(), kind.name, uint64_as_bits)
+    if kind.width:
+        inner |= _nulls_inside(values)
     numbers = np.flatnonzero(whole)
     misfits |= {int(numbers[index // width]): cause for index, cause in inner.items()}
-    rows = arrays.with_width(values, kind.width)
-    if len(numbers) < len(column):
-        rows = rows.take(arrays.with_validity(arrays.from_numpy(np.cumsum(whole) - 1), whole))
-    return rows, misfits
+    return arrays.spread(arrays.with_width(values, kind.width), whole), misfits
 
 
-def _cast_values(stored: pa.Array, name: str, uint64_as_bits: bool) -> tuple[pa.Array, Misfits]:
-    if stored.type == ARROW_TYPES[name] and name != "string":
-        return stored, {}
-    if isinstance(stored.type, pa.BaseExtensionType):
-        stored = stored.storage
-    if pa.types.is_null(stored.type):
-        return pa.nulls(len(stored), ARROW_TYPES[name]), {}
-    own = own_type(stored.type)
-    if own is None:
-        raise Mismatch(f"has the type {stored.type}")
-    if pa.types.is_dictionary(stored.type):
-        # Strings are widened first: expanded, they might overflow 32-bit offsets.
-        is_text = _TYPE_NAMES.get(stored.type.value_type) in ("string", "bytes")
-        words = stored.dictionary.cast(ARROW_TYPES[own]) if is_text else stored.dictionary
-        return _cast_values(words.take(stored.indices), name, uint64_as_bits)
-    if pa.types.is_decimal(stored.type):
-        return _from_decimals(stored, name)
-    values, misfits = (
-        _microseconds(stored) if pa.types.is_temporal(stored.type) else (stored.cast(ARROW_TYPES[own]), {})
-    )
-    if (own, name) == ("int64", "uint64") and uint64_as_bits:
-        return values.view(pa.uint64()), misfits
-    if name in ("string", "bytes") and (own in ("string", "bytes") or ValueType(own).is_integer):
-        texts = values if own in ("string", "bytes") else values.cast(pa.large_string())
-        return texts.view(ARROW_TYPES[name]), misfits | (_not_utf8(texts) if name == "string" else {})
-    if own not in NUMPY_TYPES or name not in NUMPY_TYPES:
-        raise Mismatch(f"holds {own}")
-    converted, fits = _numbers(arrays.to_numpy(values), NUMPY_TYPES[name])
-    return _like(values, converted), _unfit(values, fits, name) | misfits
-
-
-def _numbers(values: NDArray[Any], dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Returns the converted values, and which of them survived the conversion."""
-    with np.errstate(all="ignore"):
-        converted = values.astype(dtype)
-        if (
-            values.dtype.kind == dtype.kind == "f"
-        ):  # Rounding a double is accepted, but not making it infinite.
-            return converted, np.isinf(converted) == np.isinf(values)
-        fits = (converted.astype(values.dtype) == values) & ((converted < 0) == (values < 0))
-    # Beyond an integer type's range, a cast may saturate and so seem to come back.
-    floats, integers = (values, converted) if values.dtype.kind == "f" else (converted, values)
-    if floats.dtype.kind == "f" and integers.dtype.kind in "iu":
-        fits &= floats < float(np.iinfo(integers.dtype).max + 1)
-    return converted, fits
-
-
-def _microseconds(times: pa.Array) -> tuple[pa.Array, Misfits]:
-    counts = times.view(pa.int32() if times.type.bit_width == 32 else pa.int64()).cast(pa.int64())
-    unit = {pa.date32(): "day", pa.date64(): "ms"}.get(times.type) or times.type.unit
-    values = arrays.to_numpy(counts)
-    if unit == "ns":
-        return _like(counts, values // 1000), {}
-    most = (2**63 - 1) // _MICROSECONDS[unit]
-    beyond = arrays.rows_where((values > most) | (values < -most))
-    return _like(counts, values * _MICROSECONDS[unit]), dict.fromkeys(beyond, BEYOND_MICROSECONDS)
-
-
-def _from_decimals(decimals: pa.Array, name: str) -> tuple[pa.Array, Misfits]:
-    """A fraction is rounded to `float`, as a double is. Otherwise a decimal must come back digit for digit."""
-    texts = _decimal_texts(decimals)
-    if name in ("string", "bytes"):
-        return texts.view(ARROW_TYPES[name]), {}
-    if name == "bool":
-        raise Mismatch("holds decimals")
-    is_float = name in ("float", "double")
-    converted = (texts if is_float else decimals).cast(ARROW_TYPES[name], safe=False)
-    if name == "float" and decimals.type.scale > 0:
-        return converted, _unfit(texts, np.isfinite(arrays.to_numpy(converted)), name)
-    fits = _gives_back(converted, decimals)
-    if name == "double" and decimals.type.scale > 0 and not fits.all():
-        # Printed with 18 places, the double 0.1 ends in 6. Its shortest spelling is the decimal's own.
-        fits |= _gives_back(converted.cast(pa.string()), decimals)
-    return converted, _unfit(texts, fits, name)
-
-
-def _gives_back(numbers: pa.Array, decimals: pa.Array) -> NDArray[np.bool_]:
-    """Tells for each number whether it converts back to the original decimal."""
-    same = pc.equal(numbers.cast(pa.decimal256(76, decimals.type.scale), safe=False), decimals)
-    return arrays.to_numpy(same) | ~arrays.validity(decimals)
-
-
-def _decimal_texts(decimals: pa.Array) -> pa.Array:
-    """Plain digits. Arrow itself writes 0.0000001 as 1E-7."""
-    scale = decimals.type.scale
-    if scale <= 6:
-        return decimals.cast(pa.large_string())
-    wide = decimals.cast(pa.decimal256(76, scale))
-    digits = wide.view(pa.decimal256(76, 0)).cast(pa.large_string())
-    padded = pc.ascii_lpad(pc.ascii_ltrim(digits, "-"), scale + 1, "0").view(pa.large_binary())
-    signs = pc.if_else(pc.starts_with(digits, "-"), byte_strings.scalar(b"-"), byte_strings.scalar(b""))
-    return byte_strings.join(signs, pc.binary_replace_slice(padded, -scale, -scale, ".")).view(
-        pa.large_string()
+def _to_lists(column: pa.Array, kind: ValueType, uint64_as_bits: bool) -> tuple[pa.Array, Misfits]:
+    splits = arrays.row_splits(column)
+    values, inner = cast_values(column.flatten(), kind.name, uint64_as_bits)
+    return arrays.from_row_splits(splits, values, column), arrays.by_row(
+        splits, inner | _nulls_inside(values)
     )
 
 
-def _not_utf8(texts: pa.Array) -> Misfits:
-    raw = texts.view(pa.large_binary())
-    if np.frombuffer(byte_strings.data(raw), np.uint8).max(initial=0) < 128:
-        return {}
-    bad = failing_rows(raw, lambda part: part.cast(pa.large_string()))
-    return {index: f"holds {quote(raw[index].as_py())}, which is not UTF-8" for index in bad}
+def _nulls_inside(values: pa.Array) -> Misfits:
+    nulls = arrays.rows_where(~arrays.validity(values)) if values.null_count else ()
+    return dict.fromkeys(nulls, "has a null inside its list")
 
 
-def failing_rows(column: pa.Array, convert: Callable[[pa.Array], object]) -> list[int]:
-    """Finds the rows that make an Arrow conversion fail. Arrow does not name them, so this bisects."""
+def _from_json_arrays(column: pa.Array, kind: ValueType) -> tuple[pa.Array, Misfits]:
+    """This is how a CSV file or SQLite holds a list."""
+    texts, _ = cast_values(column, "bytes", False)
+    parse = partial(
+        json_text.parse_arrays, value_type=pa.large_string() if kind.is_text else ARROW_TYPES[kind.name]
+    )
     try:
-        convert(column)
+        return _to_lists(parse(texts), kind, False)
     except pa.ArrowInvalid:
-        if (half := len(column) // 2) == 0:
-            return [0]
-        return failing_rows(column[:half], convert) + [
-            half + one for one in failing_rows(column[half:], convert)
-        ]
-    return []
-
-
-def _like(original: pa.Array, values: NDArray[Any]) -> pa.Array:
-    """Makes a column of `values` that has the nulls of `original`."""
-    column = arrays.from_numpy(values)
-    return arrays.with_validity(column, arrays.validity(original)) if original.null_count else column
-
-
-def _unfit(values: pa.Array, fits: NDArray[np.bool_], name: str) -> Misfits:
-    return {
-        index: f"holds {values[index].as_py()}, which {name} cannot hold exactly"
-        for index in arrays.rows_where(~fits)
+        bad = failing_rows(texts, parse)
+    misfits = {
+        row: f"holds {quote(texts[row].as_py())}, which is not a JSON array of {kind.name}" for row in bad
     }
+    valid = arrays.validity(texts)
+    valid[bad] = False
+    lists, inner = _to_lists(parse(arrays.with_validity(texts, valid)), kind, False)
+    return lists, inner | misfits
+
+
+def _to_json(column: pa.Array) -> tuple[pa.Array, Misfits]:
+    """A stored string is taken for JSON text."""
+    from slicebeam._columns import (
+        json_values,
+    )  # Not at the top, since the Reader's distribution lacks its library.
+
+    if not fits_json(column.type):
+        raise Mismatch(f"has the type {column.type}")
+    if own_type(column.type) in ("string", "bytes"):
+        texts, misfits = json_values.from_text(cast_values(column, "bytes", False)[0])
+    else:
+        texts, misfits = json_values.from_values(
+            column, lambda values: cast_values(values, own_type(values.type) or "", False)
+        )
+    return texts.view(pa.large_string()), misfits

@@ -52,19 +52,25 @@ def convert_table(
     return columns
 
 
-def normalize(column: pa.Array | pa.ChunkedArray, label: str) -> pa.Array:
-    """The column in its `ValueType.arrow`, nulls kept. An error starts with `label`, which names it."""
+def normalize(column: pa.Array | pa.ChunkedArray, label: str, hint: str = "") -> pa.Array:
+    """The column in its `ValueType.arrow`, nulls kept. An error starts with `label`, which names it.
+
+    It gives no list of any length and no JSON. `hint` ends the remedy for a column that would need one.
+    """
     is_list = isinstance(column.type, casting.LISTS)
     type_name = casting.own_type(column.type.value_type if is_list else column.type)
     if type_name is None:
         raise DataError(
             f"{label} has the type {column.type}, which no output can hold.\n"
             "Cast it to integers, floats, bools, strings, bytes or lists of one length, or leave it out."
+            + hint
         )
-    return convert(column, ValueType(type_name, _first_width(column, label) if is_list else None), label)
+    return convert(
+        column, ValueType(type_name, _first_width(column, label, hint) if is_list else None), label, hint
+    )
 
 
-def convert(column: pa.Array | pa.ChunkedArray, kind: ValueType, label: str) -> pa.Array:
+def convert(column: pa.Array | pa.ChunkedArray, kind: ValueType, label: str, hint: str = "") -> pa.Array:
     """The column in that type, by the rules for a job's outputs. A value that does not fit is an error."""
     parts, rows = [pa.nulls(0, kind.arrow)], 0
     chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
@@ -79,6 +85,7 @@ def convert(column: pa.Array | pa.ChunkedArray, kind: ValueType, label: str) -> 
             index = min(misfits)
             raise DataError(
                 f"{label} {misfits[index]}, in row {rows + index}.\nCorrect that row, or leave the column out."
+                + hint * isinstance(misfits[index], casting.OtherLength)
             )
         parts.append(part)
         rows += len(part)
@@ -87,12 +94,12 @@ def convert(column: pa.Array | pa.ChunkedArray, kind: ValueType, label: str) -> 
     return parts[1] if len(parts) == 2 else pa.concat_arrays(parts)
 
 
-def _first_width(lists: pa.Array | pa.ChunkedArray, label: str) -> int:
+def _first_width(lists: pa.Array | pa.ChunkedArray, label: str, hint: str) -> int:
     lengths = pc.list_value_length(lists).drop_null()
     if not len(lengths):
         return getattr(lists.type, "list_size", 1)
     if not pc.max(lengths).as_py():
-        raise DataError(f"{label} holds only empty lists.\nLeave it out.")
+        raise DataError(f"{label} holds only empty lists.\nLeave it out.{hint}")
     return lengths[0].as_py() or pc.max(lengths).as_py()
 
 

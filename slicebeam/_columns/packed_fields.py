@@ -154,11 +154,7 @@ def split_bytes_fields(field: int, payload: Buffer) -> pa.Array:
     bounds = _guess_bounds(tag, payload)
     if bounds is None:
         bounds = _walk_bounds(tag, payload)
-    # Headers and contents alternate: see both as rows, and keep every second one.
-    offsets = np.concatenate([np.zeros(1, np.int64), bounds.reshape(-1)])
-    contents = np.arange(1, len(offsets), 2, dtype=np.int64)
-    indices = pa.Array.from_buffers(pa.int64(), len(contents), [None, pa.py_buffer(contents)])
-    return byte_strings.from_offsets(offsets, payload).take(indices)
+    return byte_strings.parts(payload, bounds[:, 0], bounds[:, 1])
 
 
 def _guess_bounds(tag: int, payload: Buffer) -> NDArray[np.int64] | None:

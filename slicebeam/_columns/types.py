@@ -1,5 +1,6 @@
 """The types of outputs, and how Arrow and NumPy hold them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,8 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
 TYPE_NAMES = {arrow: name for name, arrow in ARROW_TYPES.items() if name != "json"}
 # Columns that every source has.
 FILE_COLUMN, ROW_COLUMN = "_file", "_row"
+# In an Arrow field's metadata. It tells a list from vectors of one length, and JSON from a string.
+_SHAPE_KEY = b"slicebeam.type"
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,17 @@ class ValueType:
             return pa.large_list(value)
         return value if self.width is None else pa.list_(value, self.width)
 
+    def field(self, name: str) -> pa.Field:
+        """A field from which `marked_in` gives this type back, where the Arrow type alone would not."""
+        is_ambiguous = self.is_list or self.name == "json"
+        return pa.field(name, self.arrow, metadata={_SHAPE_KEY: self.name} if is_ambiguous else None)
+
+    @classmethod
+    def marked_in(cls, field: pa.Field) -> "ValueType | None":
+        name = (field.metadata or {}).get(_SHAPE_KEY, b"").decode(errors="replace")
+        kind = cls(name, is_list=name != "json")
+        return kind if name in ARROW_TYPES and kind.arrow == field.type else None
+
     @classmethod
     def of(cls, column: pa.Array) -> "ValueType":
         """The type of a column that is already in one of our Arrow types."""
@@ -70,6 +84,11 @@ class ValueType:
         if pa.types.is_large_list(column.type):
             return cls(TYPE_NAMES[column.type.value_type], is_list=True)
         return cls(TYPE_NAMES[column.type])
+
+
+def has_lists_or_json(types: Iterable[ValueType]) -> bool:
+    """A stored file with such a type takes a later format version, so that no older release misreads it."""
+    return any(kind.is_list or kind.name == "json" for kind in types)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from slicebeam._base.csv_options import Count
 from slicebeam._base.job_keys import TypeName
-from slicebeam._columns.types import ValueType
+from slicebeam._columns.types import ValueType, has_lists_or_json
 from slicebeam._output.changes import (
     ERASED,
     RAW_KEYS,
@@ -28,11 +28,12 @@ from slicebeam._output.stored_layout import StoredLayout
 from slicebeam._storage import filesystem
 from slicebeam._storage.versioned import Natural, TimeMs, read_versioned
 from slicebeam.bigtable._table.address import parse_table_url, with_path
+from slicebeam.checkpoint._chunks import list_pieces
 from slicebeam.checkpoint._chunks.shard_file import Chunk, Piece
 from slicebeam.errors import JobError
 
-# Version 2 is only for a snapshot's unchanged rows and raw changes.
-FORMAT_VERSION = 2
+# Version 2 is only for a snapshot's unchanged rows and raw changes, and version 3 only for lists and JSON.
+FORMAT_VERSION = 3
 
 _DataFileSuffix = Annotated[str, Field(pattern=r"^\.data-\d{5}-of-\d{5}$")]
 # The fields of a Piece, of which a V1 checkpoint needs only the first four.
@@ -79,7 +80,7 @@ class _StoredRawPart(BaseModel):
 class _Index(BaseModel):
     table: str | None
     timestamp_ms: TimeMs
-    types: dict[str, tuple[TypeName, Count | None]]
+    types: dict[str, tuple[TypeName, Count | None] | tuple[TypeName, None, Literal[True]]]
     rows: list[StoredLayout]
     parts: list[_StoredPart]
     raw_parts: list[_StoredRawPart] = []
@@ -107,8 +108,10 @@ class _Index(BaseModel):
         if part.evicts:
             has_outputs = len(part.pieces) == 1 and part.pieces.keys() <= self.types.keys()
         else:
-            has_outputs = part.pieces.keys() >= set(outputs)
-        rows = {piece[3] for piece in (*part.pieces.values(), *(part.marks or {}).values())}
+            needed = list_pieces.piece_types({name: self.encoder.types[name] for name in outputs})
+            has_outputs = part.pieces.keys() >= needed.keys()
+        pieces = (*part.pieces.items(), *(part.marks or {}).items())
+        rows = {piece[3] for name, piece in pieces if list_pieces.holds_rows(name)}
         if part.marks:
             counts = {SUPERSEDED: part.superseded, UNCHANGED: part.unchanged}
             has_marks = {name for name in counts if counts[name]} <= part.marks.keys() <= {*counts, ERASED}
@@ -145,11 +148,14 @@ class StoredChanges:
 
 def write_changes(folder: RunFolder, path: str, content: ChangeSet) -> StoredChanges:
     encoder, raw = content.encoder, [change for change in content.changes if change.raw_cells]
+    version = 2 if raw or any(change.unchanged for change in content.changes) else 1
     index = {
-        "format_version": 2 if raw or any(change.unchanged for change in content.changes) else 1,
+        "format_version": 3 if has_lists_or_json(encoder.types.values()) else version,
         "table": portable_table(content.table, folder.output),
         "timestamp_ms": encoder.timestamp_ms,
-        "types": {name: [kind.name, kind.width] for name, kind in encoder.types.items()},
+        "types": {
+            name: [kind.name, kind.width, *[True] * kind.is_list] for name, kind in encoder.types.items()
+        },
         "rows": [layout.describe(encoder.types) for layout in encoder.layouts],
         "parts": [_described(change, folder) for change in content.changes if not change.raw_cells],
         **({"raw_parts": [_described_raw(change, folder) for change in raw]} if raw else {}),

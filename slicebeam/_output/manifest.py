@@ -1,11 +1,13 @@
 """`manifest.json`: what a run exported, and what a reader of its checkpoint or its rows needs."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 
 from slicebeam._base.job_keys import TypeName
+from slicebeam._columns.types import ValueType, has_lists_or_json
 from slicebeam._output.folder import RunFolder
 from slicebeam._output.state import RunId, State
 from slicebeam._output.stored_layout import StoredLayout
@@ -13,7 +15,8 @@ from slicebeam._storage import filesystem
 from slicebeam._storage.versioned import Natural, TimeMs, read_versioned
 from slicebeam.errors import DataError
 
-FORMAT_VERSION = 1
+# Version 2 is only for lists and JSON.
+FORMAT_VERSION = 2
 
 Manifest = dict[str, Any]
 # Null unless the job is a snapshot.
@@ -104,13 +107,13 @@ class StoredManifest(BaseModel):
     duration_s: dict[str, FiniteFloat] = {}
 
 
-def blank_manifest(folder: RunFolder, status: str) -> Manifest:
+def blank_manifest(folder: RunFolder, status: str, types: Iterable[ValueType] = ()) -> Manifest:
     """Every field in its order, as for a run that has read and written nothing."""
     counts = [name for name, field in StoredManifest.model_fields.items() if field.annotation is int]
     return {
         **dict.fromkeys(StoredManifest.model_fields),
         **dict.fromkeys(counts, 0),
-        "format_version": FORMAT_VERSION,
+        "format_version": 2 if has_lists_or_json(types) else 1,
         "run_id": folder.run_id,
         "status": status,
         "output": folder.output,

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from slicebeam._base.csv_options import Count
 from slicebeam._base.job_keys import TypeName
@@ -19,6 +19,11 @@ class StoredCell(BaseModel):
     output: str
     type: TypeName
     width: Count | None
+    list: bool = Field(default=False, exclude_if=lambda is_list: not is_list)
+
+    @property
+    def value_type(self) -> ValueType:
+        return ValueType(self.type, self.width, self.list)
 
     @property
     def name(self) -> str:

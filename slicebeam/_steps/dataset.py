@@ -53,7 +53,7 @@ class Dataset:
     @property
     def rows(self) -> int:
         """If the tensors differ in length, that of the longest."""
-        return max((rows for name, rows in self.lengths.items() if name != self.deleted_ids), default=0)
+        return max((self.lengths[name] for name in self.types if name != self.deleted_ids), default=0)
 
     def read_chunks(self) -> list[Chunk]:
         """In input order."""

@@ -15,6 +15,7 @@ from slicebeam._steps.plan import Plan
 from slicebeam._steps.survey import split_keys, time_warnings
 from slicebeam.bigtable._client.opening import open_table, prepare_table
 from slicebeam.bigtable._table.interface import Family
+from slicebeam.checkpoint._chunks import list_pieces
 
 
 def prepare(plan: Plan, merged: Merged) -> Sending:
@@ -29,7 +30,7 @@ def prepare(plan: Plan, merged: Merged) -> Sending:
 def draft_manifest(plan: Plan, report: Report, status: str) -> Manifest:
     """All that the plan and this report tell."""
     types, record = plan.types, plan.history.record
-    return blank_manifest(plan.folder, status) | {
+    return blank_manifest(plan.folder, status, types.values()) | {
         "timestamp_ms": record.timestamp_ms,
         "backfill": record.backfill,
         "table": plan.table.url,
@@ -62,10 +63,14 @@ def _ready_table(plan: Plan, merged: Merged) -> dict[str, Family]:
 def _pending_manifest(plan: Plan, merged: Merged, families: dict[str, Family]) -> Manifest:
     staged, encoder = merged.staged, plan.encoder
     warnings = time_warnings(encoder.layouts, staged.surveys, encoder.timestamp_ms, families)
+    types = {
+        list_pieces.tensor_name(piece, encoder.types): kind.name
+        for piece, kind in list_pieces.piece_types(encoder.types).items()
+    }
     tensors = {
         name: {
             # Any other tensor is an output's validity mask.
-            "type": encoder.types[name].name if name in encoder.types else "bool",
+            "type": types.get(name, "bool"),
             "dtype": info.dtype,
             "shape": list(info.shape),
         }

@@ -29,16 +29,18 @@ class Statistics(NamedTuple):
         if nulls == len(column) or not (kind in _FLOATS or pa.types.is_integer(kind)):
             return cls(nulls)
         flat = arrays.flatten(column)
+        if not len(flat):
+            return cls(nulls)
         values = arrays.stored_numbers(flat)
-        if not nulls:
+        if not flat.null_count:
             least, greatest = _range(values)
             # Any NaN or infinity shows in these two, so most columns need no further pass.
             if math.isfinite(least) and math.isfinite(greatest):
-                return cls(0, 0, 0, 0, least, greatest)
+                return cls(nulls, 0, 0, 0, least, greatest)
         if kind not in _FLOATS:
             return cls(nulls, 0, 0, 0, *_range_of_valid(values, arrays.validity(flat)))
         gaps = np.isnan(values)
-        if nulls:
+        if flat.null_count:
             gaps |= ~arrays.validity(flat)
         nans, values = int(np.count_nonzero(gaps)) - flat.null_count, _nan_where(gaps, values)
         least, greatest = np.fmin.reduce(values).item(), np.fmax.reduce(values).item()

@@ -43,7 +43,7 @@ class Scan:
 
     @property
     def schema(self) -> pa.Schema:
-        fields = [(KEY, pa.large_binary()), *((name, self.view.types[name].arrow) for name in self.outputs)]
+        fields = [(KEY, pa.large_binary()), *(self.view.types[name].field(name) for name in self.outputs)]
         return pa.schema(fields, {"run_id": self.view.run_id})
 
     def batches(self, threads: int) -> Iterator[pa.RecordBatch]:

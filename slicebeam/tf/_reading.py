@@ -1,6 +1,6 @@
 """A Reader's rows as tf.data datasets."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from slicebeam._columns import arrays, byte_strings
 from slicebeam._columns.types import NUMPY_TYPES, ValueType
+from slicebeam.checkpoint._chunks import list_pieces
 from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX
 from slicebeam.errors import JobError
 from slicebeam.reader import Reader
@@ -42,9 +43,8 @@ def bigtable_dataset(
     def batches() -> Iterator[dict[str, NDArray[Any]]]:
         return (_tensors(batch, schema, names) for batch in scan(names))
 
-    return (
-        tf.data.Dataset.from_generator(batches, output_signature=_specs(schema, names)).prefetch(1).unbatch()
-    )
+    dataset = tf.data.Dataset.from_generator(batches, output_signature=_specs(schema, names))
+    return dataset.map(_with_lists(schema)).prefetch(1).unbatch()
 
 
 def bigtable_lookup(
@@ -85,7 +85,23 @@ def bigtable_lookup(
         )
         return {name: tf.ensure_shape(one, specs[name].shape) for name, one in zip(specs, found, strict=True)}
 
-    return keys.batch(batch_rows).map(in_graph, num_parallel_calls=threads, deterministic=True).unbatch()
+    batches = keys.batch(batch_rows).map(in_graph, num_parallel_calls=threads, deterministic=True)
+    return batches.map(_with_lists(schema)).unbatch()
+
+
+def _with_lists(schema: pa.Schema) -> Callable[[Mapping[str, tf.Tensor]], dict[str, Any]]:
+    """Makes a ragged tensor of each list's two pieces. Unbatched, its rows are vectors of any length."""
+    lists = [field.name for field in schema if pa.types.is_large_list(field.type)]
+
+    @tf.autograph.experimental.do_not_convert
+    def join(batch: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+        tensors = dict(batch)
+        for name in lists:
+            values = tensors.pop(name + list_pieces.VALUES_PIECE)
+            tensors[name] = tf.RaggedTensor.from_row_limits(values, tensors[name], validate=False)
+        return tensors
+
+    return join
 
 
 def _check_arguments(function: str, reader: object, **counts: object) -> None:
@@ -97,11 +113,10 @@ def _check_arguments(function: str, reader: object, **counts: object) -> None:
 
 
 def _specs(schema: pa.Schema, outputs: Sequence[str]) -> dict[str, tf.TensorSpec]:
-    specs = {}
-    for field in schema:
-        kind = ValueType.of(pa.nulls(0, field.type))
+    specs, types = {}, {field.name: ValueType.of(pa.nulls(0, field.type)) for field in schema}
+    for name, kind in list_pieces.piece_types(types).items():
         dtype = tf.string if kind.is_text else tf.as_dtype(NUMPY_TYPES[kind.name])
-        specs[field.name] = tf.TensorSpec([None] if kind.width is None else [None, kind.width], dtype)
+        specs[name] = tf.TensorSpec([None] if kind.width is None else [None, kind.width], dtype)
     return specs | {name + VALID_SUFFIX: tf.TensorSpec([None], tf.bool) for name in outputs}
 
 
@@ -111,16 +126,19 @@ def _tensors(
     """As in a checkpoint, a null is zero or empty."""
     if not rows.schema.equals(schema):
         raise JobError("the published run has other types than when this dataset was made.\nMake it again.")
-    tensors = {}
+    tensors: dict[str, NDArray[Any]] = {}
     for name, stored in zip(schema.names, rows.columns, strict=True):
         column = stored.combine_chunks() if isinstance(stored, pa.ChunkedArray) else stored
-        kind = ValueType.of(column)
-        if kind.is_text:
-            filled = pc.coalesce(column.view(pa.large_binary()), byte_strings.scalar(b""))
-            tensors[name] = filled.to_numpy(zero_copy_only=False)
-        else:
-            values = arrays.to_numpy(arrays.flatten(column))
-            tensors[name] = values if kind.width is None else values.reshape(-1, kind.width)
+        tensors |= {piece: _tensor(values) for piece, values in list_pieces.taken_apart(name, column).items()}
         if name in outputs:
             tensors[name + VALID_SUFFIX] = arrays.validity(column)
     return tensors
+
+
+def _tensor(column: pa.Array) -> NDArray[Any]:
+    kind = ValueType.of(column)
+    if kind.is_text:
+        filled = pc.coalesce(column.view(pa.large_binary()), byte_strings.scalar(b""))
+        return filled.to_numpy(zero_copy_only=False)
+    values = arrays.to_numpy(arrays.flatten(column))
+    return values if kind.width is None else values.reshape(-1, kind.width)

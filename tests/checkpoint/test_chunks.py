@@ -5,12 +5,12 @@ import pyarrow as pa
 import pytest
 
 from slicebeam import DataError
-from slicebeam._columns.types import ARROW_TYPES, ValueType
+from slicebeam._columns.types import ValueType
 from slicebeam._storage import filesystem
 from slicebeam.checkpoint._chunks.join_v1 import concat_chunks
 from slicebeam.checkpoint._chunks.shard_file import ChunkWriter, read_chunk
 from tests.support import stock
-from tests.support.columns import as_tensor, random_column
+from tests.support.columns import PLAIN_TYPES, as_tensor, random_column
 
 
 def append(path, batches):
@@ -25,7 +25,7 @@ def append(path, batches):
 def test_joined_chunks_equal_what_tensorflow_saves_however_they_are_cut(tmp_path, seed):
     rng = np.random.default_rng(seed)
     rows = int(rng.choice([0, 1, 300, 4000]))
-    types = {f"{name} é/{seed}": ValueType(name, [None, 1, 3][rng.integers(3)]) for name in ARROW_TYPES}
+    types = {f"{name} é/{seed}": ValueType(name, [None, 1, 3][rng.integers(3)]) for name in PLAIN_TYPES}
     columns = {
         name: random_column(rng, kind, rows, rng.choice([0, 0.002, 0.5])) for name, kind in types.items()
     }

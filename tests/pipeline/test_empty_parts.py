@@ -9,7 +9,8 @@ from slicebeam._base.tensorflow import tf
 from slicebeam._columns.types import ValueType
 from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX
 from slicebeam.pipeline._cli.drafting.stored_columns import stored_columns
-from slicebeam.query._connectors.listing import list_inputs
+from slicebeam.query._connectors.registry import connect
+from slicebeam.query._interface.connector import SourceSpec
 
 
 def write(project, name, **columns):
@@ -19,7 +20,7 @@ def write(project, name, **columns):
 
 def drafted(project, format="parquet"):
     """The types that `init` finds."""
-    return stored_columns(list_inputs(str(project.folder / "data")), format, {})
+    return stored_columns(connect(SourceSpec("data", str(project.folder), format)))
 
 
 @pytest.mark.parametrize(

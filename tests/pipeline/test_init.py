@@ -70,13 +70,11 @@ def test_a_repeat_in_the_last_row_of_many_passes_is_found(init, monkeypatch):
 def test_odd_names_and_paths_stay_text_and_unusable_columns_are_named(init, tmp_path):
     names = ["no", "007", "null", "<<", "a: b", "a_ b", "x\nrows: []", "é #", "x", "x/valid", "n" * 2000]
     columns = {"{id}": [1, 2]} | {name: [0.5, 1.5] for name in names}
-    draft = init(
-        columns | {"ragged\n": [[1], [1, 2]], "": [1, 1], "_row": [7, 7]}, name="[a] #: '\"\n.parquet"
-    )
+    draft = init(columns | {"gap\n": [None, None], "": [1, 1], "_row": [7, 7]}, name="[a] #: '\"\n.parquet")
     outputs = yaml.safe_load(draft["job"])["queries"][0]["outputs"]
     assert [name if isinstance(one, str) else one["column"] for name, one in outputs.items()] == list(columns)
-    assert '# Left out: "ragged\\n" holds lists of different lengths.' in draft["job"]
-    assert list(draft["left_out"]) == ["ragged\n", "", "_row"]
+    assert '# Left out: "gap\\n" holds only nulls, of no type.' in draft["job"]
+    assert list(draft["left_out"]) == ["gap\n", "", "_row"]
     assert len(checked(draft, tmp_path)["rows"][0]["cells"]) == len(names)
 
 
@@ -138,10 +136,10 @@ def test_a_missing_source_and_one_with_no_usable_column_are_refused(tmp_path):
 
 
 def test_inspect_names_the_format_and_the_unusable_columns(tmp_path):
-    pq.write_table(pa.table({"id": [4, 5], "ragged": [[1], [1, 2]]}), tmp_path / "a")
+    pq.write_table(pa.table({"id": [4, 5], "gap": [None, None]}), tmp_path / "a")
     found = slicebeam("inspect", tmp_path / "a", "--json").json
     assert (found["kind"], found["tensors"]["id"]["first_values"]) == ("parquet", [4, 5])
-    assert '"ragged" holds lists of different lengths' in slicebeam("inspect", tmp_path / "a").stdout
+    assert '"gap" holds only nulls' in slicebeam("inspect", tmp_path / "a").stdout
 
 
 def test_a_checkpoints_tensors_of_another_length_are_left_out(tmp_path):

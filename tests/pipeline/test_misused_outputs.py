@@ -27,8 +27,8 @@ def test_an_output_of_another_query_names_that_query(project, entry, message):
 
 
 def test_init_names_every_unusable_column(tmp_path):
-    pq.write_table(pa.table({"tags": [[1], [1, 2]], "gap": pa.nulls(2)}), tmp_path / "a")
+    pq.write_table(pa.table({"tags": [[None], [None]], "gap": pa.nulls(2)}), tmp_path / "a")
     outcome = slicebeam("init", tmp_path / "a")
     assert outcome.status == 3
-    assert 'column "tags" holds lists of different lengths; column "gap" holds only nulls' in outcome.stderr
+    assert 'column "tags" holds only nulls, of no type; column "gap" holds only nulls' in outcome.stderr
     assert "Give files that hold rows" not in outcome.stderr

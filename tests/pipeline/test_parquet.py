@@ -101,8 +101,7 @@ def test_only_the_used_columns_are_read_and_a_damaged_one_is_named(project):
     ("column", "cause"),
     [
         ([None, None], "holds only nulls"),
-        ([[[1]], [[2]]], "has the type list<"),
-        ([[1, 2], [1]], "has 2 values, not 1"),
+        ([[1, None], [1, 2]], "has a null inside its list"),
     ],
 )
 def test_a_column_that_no_output_holds_is_named_with_the_way_out(project, column, cause):

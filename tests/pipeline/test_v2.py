@@ -6,12 +6,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from slicebeam import checkpoint
-from slicebeam._columns.types import ARROW_TYPES, ValueType
+from slicebeam._columns.types import ValueType
 from slicebeam.checkpoint._chunks import join_v1
 from tests.support import stock
-from tests.support.columns import as_tensor, random_column
+from tests.support.columns import PLAIN_TYPES, as_tensor, random_column
 
-KINDS = {f"{name}{width or ''}": ValueType(name, width) for name in ARROW_TYPES for width in (None, 2)}
+KINDS = {f"{name}{width or ''}": ValueType(name, width) for name in PLAIN_TYPES for width in (None, 2)}
 
 
 @pytest.mark.parametrize(("rows", "file_bytes"), [(0, 1), (90, 1), (90, 1 << 30)])

@@ -77,7 +77,7 @@ def test_types_are_those_that_every_record_fits(tmp_path):
         "id": ValueType("int64"),
         "text": ValueType("string"),
         "raw": ValueType("bytes"),
-        "ragged": Unusable("is ragged, with 1 to 2 values a record"),
+        "ragged": ValueType("int64", is_list=True),
         "never": Unusable("is never set"),
         "mixed": Unusable("holds different kinds of values in different records"),
     }

@@ -5,6 +5,8 @@ import pyarrow as pa
 
 from slicebeam._columns.types import ARROW_TYPES, NUMPY_TYPES
 
+PLAIN_TYPES = [name for name in ARROW_TYPES if name != "json"]
+
 
 def random_values(rng, type_name, count):
     if type_name == "string":
@@ -22,8 +24,12 @@ def random_values(rng, type_name, count):
 
 
 def random_column(rng, kind, rows, null_share=0.0):
-    values = pa.array(random_values(rng, kind.name, rows * (kind.width or 1)), ARROW_TYPES[kind.name])
-    column = values if kind.width is None else pa.FixedSizeListArray.from_arrays(values, kind.width)
+    lengths = rng.choice([0, 0, 1, 2, 7, 40], rows) if kind.is_list else np.full(rows, kind.width or 1)
+    column = pa.array(random_values(rng, kind.name, int(lengths.sum())), ARROW_TYPES[kind.name])
+    if kind.is_list:
+        column = pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), column)
+    elif kind.width:
+        column = pa.FixedSizeListArray.from_arrays(column, kind.width)
     return column.take(pa.array(np.arange(rows), mask=rng.random(rows) < null_share))
 
 

@@ -16,6 +16,7 @@ from slicebeam.pipeline._cli.terminal import (
     shown_difference,
     shown_json,
     shown_key,
+    shown_shape,
     stacked,
 )
 from slicebeam.pipeline._config.job_file import load_job
@@ -58,7 +59,13 @@ def _overview(data: dict[str, Any]) -> Iterator[RenderableType]:
         },
     )
     lines = [
-        [name, tensor["type"], str(tensor["shape"]), f"{tensor['nulls']:,}", byte_size(tensor["bytes"])]
+        [
+            name,
+            tensor["type"],
+            shown_shape(tensor["shape"]),
+            f"{tensor['nulls']:,}",
+            byte_size(tensor["bytes"]),
+        ]
         for name, tensor in data["tensors"].items()
     ]
     yield grid(["Tensor", "Type", "Shape", "Nulls", "Size"], _first(lines))

@@ -122,10 +122,6 @@ def _destination(draft: Draft, source: str) -> Iterator[str]:
 
 
 def _rows(draft: Draft, proposed: bool) -> Iterator[str]:
-    fitting = [one.name for one in draft.outputs if not (one.type.is_text and one.type.width)]
-    if not fitting:
-        yield "# There are no rows, only a checkpoint: a cell cannot hold a list of strings."
-        return
     yield "rows:"
     if proposed and draft.key.fields == PLACE_FIELDS:
         yield "  # No small set of columns is unique, so the key is the file's name and the row's place in it."
@@ -133,11 +129,9 @@ def _rows(draft: Draft, proposed: bool) -> Iterator[str]:
         yield "  # This key is unique and never null in these files. Later files must keep it so."
     yield f"  - key: {_scalar(draft.key.text)}"
     yield "    family: f"
-    unused = [name for name in fitting if name not in draft.key.fields]
-    if not unused or len(fitting) < len(draft.outputs):
-        reason = "A cell cannot hold a list of strings" if unused else "A row needs a cell besides its key"
-        yield f"    cells:  # {reason}."
-        yield from (f"      {_scalar(name)}: {_scalar(name)}" for name in unused or fitting)
+    if all(output.name in draft.key.fields for output in draft.outputs):
+        yield "    cells:  # A row needs a cell besides its key."
+        yield from (f"      {_scalar(output.name)}: {_scalar(output.name)}" for output in draft.outputs)
     if draft.repeated_keys:
         yield "    # duplicates: last"
     if draft.hot_spot:

@@ -22,7 +22,7 @@ from slicebeam.errors import JobError
 from slicebeam.pipeline._cli.commands import Answer
 from slicebeam.pipeline._cli.commands.inspect_native import native_save, table_lines
 from slicebeam.pipeline._cli.drafting.stored_columns import read_all
-from slicebeam.pipeline._cli.terminal import at_most, facts, grid, stacked
+from slicebeam.pipeline._cli.terminal import at_most, facts, grid, shown_shape, stacked
 from slicebeam.query._connectors.listing import list_inputs
 from slicebeam.query._connectors.one_version import one_version
 from slicebeam.query._connectors.registry import connect_to_address, connect_to_table
@@ -77,7 +77,7 @@ def run(arguments: Namespace) -> Answer:
         [
             name,
             _JOB_TYPES.get(tensor["dtype"], tensor["dtype"]),
-            str(tensor["shape"]),
+            shown_shape(tensor["shape"]),
             " ".join(at_most(tensor["slices"], _SHOWN_SLICES)) + ("" if tensor["covered"] else " (gaps)"),
             _shown_first(tensor["first_values"]),
         ]

@@ -14,7 +14,7 @@ from slicebeam._steps.progress import Watcher
 from slicebeam._steps.statistics import Statistics, add_columns
 from slicebeam.bigtable._layout.key_template import KeyTemplate
 from slicebeam.bigtable._layout.row_layout import RowLayout
-from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX
+from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX, reserved_names
 from slicebeam.errors import DataError
 from slicebeam.pipeline._cli import hot_keys
 from slicebeam.pipeline._cli.drafting.key_search import SEPARATOR, KeySearch
@@ -131,6 +131,9 @@ def _nothing_to_export(path: str, format: str, left_out: Mapping[str, str]) -> D
 def _choose_outputs(columns: ColumnTypes) -> tuple[list[Output], dict[str, str]]:
     outputs, left_out = [], {}
     taken = {*columns, *PLACE_FIELDS}
+    reserved = dict(
+        reserved_names({name: kind for name, kind in columns.items() if isinstance(kind, ValueType)})
+    )
     for column, kind in columns.items():
         if isinstance(kind, Unusable):
             left_out[column] = kind.reason
@@ -138,13 +141,18 @@ def _choose_outputs(columns: ColumnTypes) -> tuple[list[Output], dict[str, str]]
             left_out[column] = "has a name that a job cannot refer to"
         else:
             name = re.sub(r"[{}:]", "_", column)[:_NAME_LENGTH]
-            if name.endswith(VALID_SUFFIX):
+            if name.endswith(VALID_SUFFIX) or name in reserved:
                 name = "_".join(name.rsplit("/", 1))
             stem, number = name, 1
             while name != column and name in taken:
                 name = f"{stem}_{(number := number + 1)}"
             taken.add(name)
-            outputs.append(Output(name, column, kind))
+            # A cell holds several strings only as a list.
+            outputs.append(
+                Output(
+                    name, column, ValueType(kind.name, is_list=True) if kind.is_text and kind.width else kind
+                )
+            )
     return outputs, left_out
 
 

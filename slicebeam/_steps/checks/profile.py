@@ -11,6 +11,7 @@ from slicebeam._columns.types import ValueType
 from slicebeam._output.manifest import Manifest
 from slicebeam._steps.dataset import Dataset
 from slicebeam._steps.statistics import Statistics
+from slicebeam.checkpoint._chunks.list_pieces import SPLITS_SUFFIX, VALUES_PIECE, VALUES_SUFFIX
 from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -21,6 +22,8 @@ class OutputProfile(NamedTuple):
     rows: int
     # None if an earlier run's manifest does not tell. Of such a run, only nulls and NaNs are filled in.
     statistics: Statistics | None
+    # How many values the lists of a list output have.
+    values: int = 0
 
     @property
     def null_share(self) -> Fraction | None:
@@ -31,6 +34,8 @@ class OutputProfile(NamedTuple):
         """Of the values, those that are null or NaN."""
         if self.null_share is None or self.statistics is None:
             return None
+        if self.type.is_list:
+            return self.null_share + (1 - self.null_share) * Fraction(self.statistics.nans, self.values or 1)
         return self.null_share + Fraction(self.statistics.nans, self.rows * (self.type.width or 1))
 
     def describe(self) -> dict[str, Any]:
@@ -57,14 +62,29 @@ def as_stored(number: float, kind: ValueType) -> float:
 
 def profile_of(dataset: Dataset) -> Profile:
     return {
-        name: OutputProfile(kind, dataset.lengths[name], dataset.statistics.get(name, Statistics()))
+        name: OutputProfile(
+            kind,
+            dataset.lengths[name],
+            dataset.statistics.get(name, Statistics()),
+            dataset.lengths[name + VALUES_PIECE],
+        )
         for name, kind in dataset.types.items()
         if name != dataset.deleted_ids
     }
 
 
 def stored_profile(manifest: Manifest) -> Profile:
-    tensors, profile = manifest["tensors"], {}
+    tensors, profile = dict(manifest["tensors"]), {}
+    for name, stats in manifest["stats"].items():
+        if name not in tensors and {name + SPLITS_SUFFIX, name + VALUES_SUFFIX} <= tensors.keys():
+            splits, values = tensors.pop(name + SPLITS_SUFFIX), tensors.pop(name + VALUES_SUFFIX)
+            tensors.pop(name + VALID_SUFFIX, None)
+            profile[name] = OutputProfile(
+                ValueType(values["type"], is_list=True),
+                sum(splits["shape"]) - 1,
+                Statistics(stats["nulls"], stats["nans"]),
+                sum(values["shape"]),
+            )
     deleted_ids = manifest["sparse"] and f"{manifest['sparse']['name']}/deleted"
     validities = {name + VALID_SUFFIX for name in tensors}
     for name, tensor in tensors.items():

@@ -2,7 +2,7 @@
 
 `binary` is what HBase and BigQuery read: big-endian numbers, ff for true and 00 for false, a vector's values
 back to back. `text` is decimal, `true` and `false`, with commas between a vector's values. Strings and bytes
-are stored as they are in both.
+are stored as they are in both, and so is JSON. `list_cells` has the forms of a list of any length.
 """
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from slicebeam._base.text import plural, printable, quote, suggest
 from slicebeam._columns import arrays, byte_strings
 from slicebeam._columns.types import ARROW_TYPES, NUMPY_TYPES, ValueType
+from slicebeam.bigtable._layout import list_cells
 from slicebeam.errors import DataError, JobError
 
 ENCODINGS = ("binary", "text")
@@ -30,13 +31,17 @@ def check_type(kind: ValueType, subject: str = "the column") -> None:
     if kind.is_text and kind.width is not None:
         raise JobError(
             f"{subject} is {kind}, and a cell cannot hold several strings.\n"
-            "Leave it out of the cells, or give each string an output of its own."
+            'Give it "list: true" in place of its width, or leave it out of the cells.'
         )
 
 
 def size_bound(column: pa.Array) -> int:
     """A size that no cell of this column exceeds in either encoding, found without reading its values."""
     kind = ValueType.of(column)
+    if kind.is_list:
+        values = column.flatten()
+        # An escape takes up to six bytes, and the brackets two.
+        return 2 + _LONGEST_TEXT * len(values) + (6 * len(byte_strings.data(values)) if kind.is_text else 0)
     return len(byte_strings.data(column)) if kind.is_text else _LONGEST_TEXT * (kind.width or 1)
 
 
@@ -45,9 +50,13 @@ def encode(column: pa.Array, encoding: str) -> pa.Array:
     kind = ValueType.of(column)
     check_encoding(encoding)
     check_type(kind)
-    if kind.is_text:
+    if kind.is_list:
+        join = list_cells.to_binary if encoding == "binary" else list_cells.to_text
+        cells = join(arrays.row_splits(column), encode(column.flatten(), encoding), kind)
+    elif kind.is_text:
         return column.view(pa.large_binary())
-    cells = _to_binary(column, kind) if encoding == "binary" else _to_text(column, kind)
+    else:
+        cells = _to_binary(column, kind) if encoding == "binary" else _to_text(column, kind)
     return arrays.with_validity(cells, arrays.validity(column)) if column.null_count else cells
 
 
@@ -71,27 +80,40 @@ def decode(cells: pa.Array, kind: ValueType, encoding: str) -> pa.Array:
     check_encoding(encoding)
     check_type(kind)
     try:
-        if kind.is_text:
+        if kind.is_text and not kind.is_list:
             return cells.cast(kind.arrow)
         present = cells.drop_null()
-        values = _from_binary(present, kind) if encoding == "binary" else _from_text(present, kind)
+        if kind.is_list:
+            values = (_lists_from_binary if encoding == "binary" else list_cells.from_text)(present, kind)
+        else:
+            values = _from_binary(present, kind) if encoding == "binary" else _from_text(present, kind)
     except pa.ArrowInvalid as error:
         cause = printable(str(error)[:200])
         raise DataError(f"a cell does not hold {kind} as {encoding}: {cause}.\n{_DECODE_REMEDY}") from error
     column = arrays.with_width(values, kind.width)
-    if not cells.null_count:
-        return column
-    valid = arrays.validity(cells)
-    positions = arrays.from_numpy(np.cumsum(valid, dtype=np.int64) - 1)
-    return column.take(arrays.with_validity(positions, valid))
+    return arrays.spread(column, arrays.validity(cells)) if cells.null_count else column
+
+
+def _lists_from_binary(cells: pa.Array, kind: ValueType) -> pa.Array:
+    if kind.is_text:
+        return list_cells.strings_from_binary(cells, kind)
+    size = NUMPY_TYPES[kind.name].itemsize
+    splits, rests = np.divmod(byte_strings.offsets(cells), size)
+    if rests.any():
+        raise pa.ArrowInvalid(f"its length is no multiple of {size} bytes")
+    return arrays.from_row_splits(splits, _numbers(cells, kind))
 
 
 def _from_binary(cells: pa.Array, kind: ValueType) -> pa.Array:
-    dtype = NUMPY_TYPES[kind.name]
-    _check_counts(cells, byte_strings.sizes(cells), dtype.itemsize * (kind.width or 1), "byte", kind)
+    size = NUMPY_TYPES[kind.name].itemsize * (kind.width or 1)
+    _check_counts(cells, byte_strings.sizes(cells), size, "byte", kind)
+    return _numbers(cells, kind)
+
+
+def _numbers(cells: pa.Array, kind: ValueType) -> pa.Array:
     if kind.name == "bool":
         return arrays.from_numpy(np.frombuffer(byte_strings.data(cells), np.uint8) != 0)
-    return arrays.from_numpy(np.frombuffer(byte_strings.data(cells), dtype).byteswap())
+    return arrays.from_numpy(np.frombuffer(byte_strings.data(cells), NUMPY_TYPES[kind.name]).byteswap())
 
 
 def _from_text(cells: pa.Array, kind: ValueType) -> pa.Array:

@@ -30,7 +30,7 @@ class EventTime:
             raise JobError(
                 f"the timestamp takes {quote(self.output)}, which is not an output.\n{suggest(self.output, types)}"
             )
-        if kind.width is not None or not (kind.is_integer or kind.name == "double"):
+        if not kind.is_scalar or not (kind.is_integer or kind.name == "double"):
             raise JobError(
                 f"the timestamp takes {quote(self.output)}, which is {kind}.\n"
                 "Use an integer or a double that counts from 1970."

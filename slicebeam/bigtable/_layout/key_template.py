@@ -67,7 +67,7 @@ class KeyTemplate:
             kind, name = types.get(part.name), quote(part.name)
             if kind is None:
                 raise self._error(f"uses {name}, which is not an output", suggest(part.name, types))
-            if kind.width is not None or kind.name in ("float", "double"):
+            if not kind.is_scalar or kind.name in ("float", "double", "json"):
                 raise self._error(
                     f"uses {name}, which is {kind}",
                     "Build the key from single integers, strings, bytes or bools.",

@@ -114,6 +114,7 @@ class RowLayout:
                     "output": cell.output,
                     "type": types[cell.output].name,
                     "width": types[cell.output].width,
+                    **({"list": True} if types[cell.output].is_list else {}),
                 }
                 for cell in self.cells
             ],

@@ -23,12 +23,14 @@ from slicebeam._columns.crc import crc32c, mask
 from slicebeam._columns.types import ValueType
 from slicebeam._columns.wire import FIXED32, Buffer, bytes_field, number_field, varint
 from slicebeam._storage import filesystem
+from slicebeam.checkpoint._chunks import list_pieces
 from slicebeam.checkpoint._chunks.join_v1 import TensorInfo
 from slicebeam.checkpoint._chunks.shard_file import (
     VALID_SUFFIX,
     Chunk,
     Piece,
     tensor_shape,
+    values_before,
 )
 from slicebeam.checkpoint._chunks.transpose import TensorReader, windows
 from slicebeam.checkpoint._formats import dtypes
@@ -46,6 +48,8 @@ class DataFile:
     suffix: str
     types: Mapping[str, ValueType]
     chunks: Mapping[int, Chunk]
+    # By list output, then by chunk: the number of values before it.
+    values_before: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
 
 
 class Region(NamedTuple):
@@ -69,10 +73,10 @@ class Written:
 
 
 def with_validity_tensors(types: Mapping[str, ValueType], chunks: Sequence[Chunk]) -> dict[str, ValueType]:
-    """Adds a `NAME/valid` tensor to the types for each output that has a null."""
+    """The types of the outputs' pieces, and of a `NAME/valid` tensor for each output that has a null."""
     stored = {name for chunk in chunks for name in chunk.pieces}
     valid = {name + VALID_SUFFIX: ValueType("bool") for name in types if name + VALID_SUFFIX in stored}
-    return {**types, **valid}
+    return list_pieces.piece_types(types) | valid
 
 
 def plan_data_files(
@@ -85,7 +89,7 @@ def plan_data_files(
     )
     groups = np.split(np.arange(len(chunks)), np.flatnonzero(np.diff(sizes // file_bytes)) + 1)
     contents = [(numbers, {number: chunks[number] for number in group.tolist()}) for group in groups]
-    for name, kind in types.items():
+    for name, kind in list_pieces.piece_types(types).items():
         if kind.is_text:
             own = {
                 at: Chunk(one.path, {name: one.pieces[name]})
@@ -93,8 +97,16 @@ def plan_data_files(
                 if name in one.pieces
             }
             contents.append(({name: kind}, own))
+    before = {name: values_before(chunks, name) for name, kind in types.items() if kind.is_list}
     return [
-        DataFile(at, f".data-{at:05}-of-{len(contents):05}", *content) for at, content in enumerate(contents)
+        DataFile(
+            at,
+            f".data-{at:05}-of-{len(contents):05}",
+            held,
+            own,
+            {name: {number: before[name][number] for number in own} for name in before.keys() & held.keys()},
+        )
+        for at, (held, own) in enumerate(contents)
     ]
 
 
@@ -138,8 +150,13 @@ class _DataWriter:
     def add(self, name: str, kind: ValueType) -> None:
         start, rows, self._crc = self._size, 0, 0
         lengths = self._add_lengths(name, kind) if kind.is_text else {}
+        before = self._task.values_before.get(name)
+        if before is not None and self._task.number == 0:  # The row splits start with a zero.
+            rows, self._crc = 1, self._write(bytes(8))[2]
         for number, column in self._columns(name, kind):
-            values = arrays.flatten(column)
+            values = (
+                arrays.flatten(column) if before is None else list_pieces.moved_on(column, before[number])
+            )
             data = byte_strings.data(values) if kind.is_text else arrays.to_numpy(values).view(np.uint8).data
             self._crc = crc32c(data, self._crc)
             place = self._write(data)
@@ -189,8 +206,9 @@ def write_index(
     files = sorted(files, key=lambda file: file.number)
     entries = {b"": number_field(1, len(files)) + bytes_field(3, number_field(1, 1))}
     tensors = {}
-    for name, kind in with_validity_tensors(types, chunks).items():
-        every = [file.regions[name] for file in files if name in file.regions]
+    for piece, kind in with_validity_tensors(types, chunks).items():
+        name = list_pieces.tensor_name(piece, types)
+        every = [file.regions[piece] for file in files if piece in file.regions]
         regions, dtype = [one for one in every if one.rows] or every[:1], dtypes.OF_OUTPUT[kind.name]
         tensors[name] = TensorInfo(dtype.name, tensor_shape(kind, sum(region.rows for region in regions)))
         if len(regions) == 1:

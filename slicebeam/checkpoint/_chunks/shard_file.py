@@ -6,17 +6,20 @@ A slice needs its tensor's full shape, which a stream does not know. So chunk k 
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from slicebeam._base.text import quote
 from slicebeam._columns import arrays
 from slicebeam._columns.crc import crc32c
 from slicebeam._columns.types import ValueType
 from slicebeam._columns.wire import Buffer
 from slicebeam._storage import filesystem
 from slicebeam._storage.ranges import GAP_BYTES, Range, read_ranges
+from slicebeam.checkpoint._chunks import list_pieces
 from slicebeam.checkpoint._formats import dtypes
 from slicebeam.checkpoint._formats.slice_writer import CHUNK_START, Slice, write_slices
 from slicebeam.errors import DataError
@@ -49,7 +52,25 @@ class Chunk:
 
     @property
     def rows(self) -> int:
-        return max((piece.rows for piece in self.pieces.values()), default=0)
+        return max(
+            (piece.rows for name, piece in self.pieces.items() if list_pieces.holds_rows(name)), default=0
+        )
+
+
+def reserved_names(types: Mapping[str, ValueType], noun: str = "output") -> Iterator[tuple[str, str]]:
+    """Each output that has the name of another one's tensor, and what that name is kept for."""
+    for name, kind in types.items():
+        if name + VALID_SUFFIX in types:
+            yield name + VALID_SUFFIX, f"the nulls of {noun} {quote(name)}"
+        for suffix in (list_pieces.SPLITS_SUFFIX, list_pieces.VALUES_SUFFIX) if kind.is_list else ():
+            if name + suffix in types:
+                yield name + suffix, f"the lists of {noun} {quote(name)}"
+
+
+def values_before(chunks: Sequence[Chunk], name: str) -> list[int]:
+    """For each chunk, how many values of this list output the chunks before it have."""
+    pieces = (chunk.pieces.get(name + list_pieces.VALUES_PIECE) for chunk in chunks)
+    return list(accumulate((piece.rows if piece else 0 for piece in pieces), initial=0))
 
 
 def tensor_shape(kind: ValueType, rows: int) -> tuple[int, ...]:
@@ -66,7 +87,9 @@ class ChunkWriter:
         self.chunks: list[Chunk] = []
 
     def append(self, columns: Mapping[str, pa.Array]) -> None:
-        tensors = dict(columns)
+        tensors: dict[str, pa.Array] = {}
+        for name, column in columns.items():
+            tensors |= list_pieces.taken_apart(name, column)
         for name, column in columns.items():
             if column.null_count:
                 tensors[name + VALID_SUFFIX] = arrays.from_numpy(arrays.validity(column))
@@ -120,7 +143,7 @@ def _check(payload: Buffer, path: str, piece: Piece, name: str) -> None:
     if len(payload) != piece.size or crc32c(payload) != piece.crc:
         require_file(path)
         raise DataError(
-            f'{path}, offset {piece.offset}: the values of "{name}" are not those that were '
+            f'{path}, offset {piece.offset}: the values of "{name.partition(chr(0))[0]}" are not those that were '
             "written there.\nCheck the storage, then export again."
         )
 
@@ -155,18 +178,24 @@ def read_chunk(chunk: Chunk, types: Mapping[str, ValueType]) -> dict[str, pa.Arr
     """The columns named in `types`, with their nulls."""
     valid = [name + VALID_SUFFIX for name in types if name + VALID_SUFFIX in chunk.pieces]
     by_file: dict[str, dict[str, Piece]] = {}
-    for name in [*types, *valid]:
+    stored = list_pieces.piece_types(types)
+    for name in [*stored, *valid]:
         piece = chunk.pieces[name]
         by_file.setdefault(piece.suffix, {})[name] = piece
         if piece.lengths:
             by_file[piece.suffix][name + _LENGTHS] = Piece(*piece.lengths, piece.rows)
     payloads = _read_files(chunk.path, by_file)
     columns = {}
-    for name, kind in types.items():
+    for name, kind in stored.items():
         if chunk.pieces[name].suffix:
             columns[name] = dtypes.decode_plain_column(payloads[name], payloads.get(name + _LENGTHS), kind)
         else:
             columns[name] = dtypes.decode_column(payloads[name], kind, chunk.pieces[name].rows)
+    for name, kind in types.items():
+        if kind.is_list:
+            columns[name] = list_pieces.put_together(
+                columns[name], columns.pop(name + list_pieces.VALUES_PIECE)
+            )
         if name + VALID_SUFFIX in payloads:
             columns[name] = arrays.with_validity(
                 columns[name], np.frombuffer(payloads[name + VALID_SUFFIX], bool)

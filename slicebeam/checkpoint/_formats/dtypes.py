@@ -71,6 +71,7 @@ OF_OUTPUT = {
     "double": DOUBLE,
     "string": STRING,
     "bytes": STRING,
+    "json": STRING,
 }
 
 

@@ -43,9 +43,14 @@ def column_types(
     return {name: column_type(arrow, partial(width, name)) for name, arrow in types.items()}
 
 
-def column_type(arrow: pa.DataType, width: Callable[[], int | None]) -> ValueType | Unusable:
-    """`width` is asked about a list whose type states no length, and answers as `list_width` does."""
-    if isinstance(arrow, pa.JsonType):
+def column_type(
+    arrow: pa.DataType, width: Callable[[], int | None], json_as_string: bool = False
+) -> ValueType | Unusable:
+    """`width` is asked about a list whose type states no length, and answers as `list_width` does.
+
+    With `json_as_string`, text that is marked as JSON stays a string, as jobs over Parquet have always had it.
+    """
+    if isinstance(arrow, pa.JsonType) and not json_as_string:
         return ValueType("json")
     arrow = getattr(arrow, "storage_type", arrow)
     is_list = isinstance(arrow, casting.LISTS) and not pa.types.is_map(arrow)
@@ -54,7 +59,8 @@ def column_type(arrow: pa.DataType, width: Callable[[], int | None]) -> ValueTyp
         return ONLY_NULLS
     if arrow == pa.struct([]):
         return TWICE
-    if casting.is_nested(value) and casting.fits_json(value):
+    is_json = isinstance(value, pa.JsonType) and not json_as_string
+    if (is_json or casting.is_nested(value)) and casting.fits_json(value):
         return ValueType("json")
     if (name := casting.own_type(value)) is None:
         return Unusable(f"has the type {arrow}, which no output can hold")

@@ -1,7 +1,7 @@
 """Chooses one type for a column that different files store with different types."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from slicebeam._base.text import quote
@@ -30,6 +30,8 @@ class StoredColumn:
 
 def common_type(stored: Collection[StoredColumn]) -> ValueType | Unusable:
     """Returns the widest type. Files with no value in the column are ignored, as writers guess its type there."""
+    if any(isinstance(one.type, ValueType) and one.type.is_list for one in stored):
+        stored = [replace(one, type=_without_width(one.type)) for one in stored]
     types = [one.type for one in stored]
     filled = [one for one in stored if one.has_values and one.type != ONLY_NULLS]
     if not filled:
@@ -49,14 +51,18 @@ def common_type(stored: Collection[StoredColumn]) -> ValueType | Unusable:
     if isinstance(common, Unusable):
         return common
     # A schema that has grown to 64 bits counts even while it is empty, so that cells keep their size.
-    grown = ValueType(_LONG_FORMS.get(common.name, common.name), common.width)
+    grown = replace(common, name=_LONG_FORMS.get(common.name, common.name))
     return grown if grown in types else common
+
+
+def _without_width(kind: ValueType | Unusable) -> ValueType | Unusable:
+    return ValueType(kind.name, is_list=True) if isinstance(kind, ValueType) and kind.width else kind
 
 
 def _wider(one: ValueType, other: ValueType) -> ValueType | None:
     if one == other:
         return one
     for chain in _WIDER:
-        if one.width == other.width and one.name in chain and other.name in chain:
-            return ValueType(max(one.name, other.name, key=chain.index), one.width)
+        if replace(one, name=other.name) == other and one.name in chain and other.name in chain:
+            return replace(one, name=max(one.name, other.name, key=chain.index))
     return None

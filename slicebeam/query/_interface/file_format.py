@@ -1,6 +1,6 @@
 """What a file format with rows and columns provides. `_sources.tabular` makes a source of it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from slicebeam._base.text import quote
+from slicebeam._columns import arrays
 from slicebeam._columns.batch import OnReject
 from slicebeam._columns.types import Output, ValueType
 from slicebeam.query._interface.source import Declared, InputFile, Span
@@ -57,6 +58,16 @@ class RawBatch:
 
     columns: Mapping[str, pa.Array]
     numbers: NDArray[np.int64]
+
+    def without(self, rows: Collection[int]) -> "RawBatch":
+        if not rows:
+            return self
+        keep = np.ones(len(self.numbers), bool)
+        keep[list(rows)] = False
+        mask = arrays.from_numpy(keep)
+        return RawBatch(
+            {name: column.filter(mask) for name, column in self.columns.items()}, self.numbers[keep]
+        )
 
 
 class Format(Protocol):

@@ -18,7 +18,7 @@ IMPLICIT_TYPES = {FILE_COLUMN: "string", ROW_COLUMN: "int64"}
 
 def implicit_output(declared: Declared) -> Output:
     type_name = IMPLICIT_TYPES[declared.column]
-    if declared.type not in (None, type_name) or declared.width is not None:
+    if declared.type not in (None, type_name) or declared.width is not None or declared.is_list:
         raise JobError(
             f"Output {quote(declared.name)}: the column {declared.column} holds one {type_name} a row.\n"
             f"Set its type to {type_name}, with no width."

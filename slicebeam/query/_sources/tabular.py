@@ -127,11 +127,15 @@ def cast_output(
 ) -> tuple[pa.Array, dict[int, tuple[str, str]]]:
     """Returns the output's column, and the cause and the remedy for each row to reject. Raises Mismatch."""
     column, found = casting.cast(stored, output.type, lacks_uint64)
-    misfits = {index: (f"{subject} {cause}", _UNFIT) for index, cause in found.items()}
+    misfits = {index: (f"{subject} {cause}", _remedy(cause)) for index, cause in found.items()}
     if output.required and column.null_count:
         nulls = np.flatnonzero(~validity(column)).tolist()
         misfits = dict.fromkeys(nulls, (f"{subject} is null, and required", _REQUIRED)) | misfits
     return column, misfits
+
+
+def _remedy(cause: str) -> str:
+    return _UNFIT + ' Lists of any length need "list: true".' * isinstance(cause, casting.OtherLength)
 
 
 def choose_outputs(request: OpenRequest, columns: ColumnTypes) -> tuple[Output, ...]:

@@ -23,7 +23,7 @@ class CellFormat(NamedTuple):
         return f"{self.type} as {self.encoding}"
 
     def reads_like(self, other: "CellFormat") -> bool:
-        return self == other or (self.type.is_text and other.type.is_text)
+        return self == other or all(one.type.is_text and one.type.is_scalar for one in (self, other))
 
 
 def decoded(cell: bytes, format: CellFormat | None) -> Any:
@@ -82,7 +82,7 @@ class CellHistory:
         )
         return {
             f"{cell['family']}:{cell['qualifier']}": CellFormat(
-                ValueType(cell["type"], cell["width"]), entry["encoding"]
+                ValueType(cell["type"], cell["width"], cell.get("list", False)), entry["encoding"]
             )
             for entry in entries
             for cell in entry["cells"]

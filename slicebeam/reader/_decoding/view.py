@@ -46,7 +46,7 @@ class View:
             if entry.timestamp != "run":
                 types.setdefault(entry.timestamp.output, ValueType("int64"))
             types |= {name: ValueType(kind) for name, kind in entry.key_types.items()}
-            types |= {cell.output: ValueType(cell.type, cell.width) for cell in entry.cells}
+            types |= {cell.output: cell.value_type for cell in entry.cells}
         try:
             return cls(run_id, table, [entry.layout(types) for entry in stored], types, **others)
         except ValueError as error:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from slicebeam._columns.types import ValueType
+from slicebeam._columns.types import ValueType, has_lists_or_json
 from slicebeam._output.stored_layout import StoredLayout
 from slicebeam._storage.versioned import read_versioned
 from slicebeam.bigtable._layout.row_layout import RowLayout
@@ -15,7 +15,8 @@ from slicebeam.bigtable._table.reading import Cells, Selection, TableReader, bin
 from slicebeam.errors import DataError
 from slicebeam.reader._protocol import FAMILY
 
-FORMAT_VERSION = 1
+# Version 2 is only for lists and JSON.
+FORMAT_VERSION = 2
 # The run's id has a cell of its own, because Readers look at it after every read, and the entries may be long.
 _RUN, _JOB = b"run", b"job"
 _REMEDY = "Run `slicebeam repair` for the job that publishes it."
@@ -38,7 +39,8 @@ def row_key(name: str) -> bytes:
 def switching(
     name: str, switch: Switch, layouts: Sequence[RowLayout], types: Mapping[str, ValueType]
 ) -> Mutations:
-    job = {"format_version": FORMAT_VERSION, "rows": [layout.describe(types) for layout in layouts]}
+    version = 2 if has_lists_or_json(types[cell.output] for layout in layouts for cell in layout.cells) else 1
+    job = {"format_version": version, "rows": [layout.describe(types) for layout in layouts]}
     cells = {_RUN: switch.run_id.encode(), _JOB: json.dumps(job, separators=(",", ":")).encode()}
     columns = [(FAMILY, qualifier, binary_column([value])) for qualifier, value in cells.items()]
     return Mutations(binary_column([row_key(name)]), columns, switch.timestamp_ms)

@@ -105,10 +105,12 @@ def find_sparse(keys: SparseKeys, queries: Sequence[Mapping[str, ValueType]]) ->
         raise JobError(
             '"ids" and "values" must be two outputs of one query, and "name" not the first.\nCorrect them.'
         )
-    if not ids.is_integer or ids.width is not None:
+    if not ids.is_integer or not ids.is_scalar:
         raise JobError(f"the ids, output {quote(keys.ids)}, are {ids}.\nUse one integer a row.")
-    if values.is_text or values.name == "bool":
-        raise JobError(f"the values, output {quote(keys.values)}, are {values}.\nUse numbers.")
+    if values.is_text or values.name == "bool" or values.is_list:
+        raise JobError(
+            f"the values, output {quote(keys.values)}, are {values}.\nUse numbers, with one width."
+        )
     sparse = SparseSpec(keys, query, ids, values.width)
     if taken := sparse.tensor_types.keys() & (every.keys() - queries[query].keys()):
         raise JobError(f'another query has an output called {quote(min(taken))}.\nChoose another "name".')

@@ -12,7 +12,7 @@ from slicebeam._base.csv_options import CsvOptions
 from slicebeam._base.text import byte_size, plural, quote
 from slicebeam._columns import arrays
 from slicebeam._columns.batch import OnReject, Place, Reject
-from slicebeam._columns.types import Output, ValueType
+from slicebeam._columns.types import Output, ValueType, has_lists_or_json
 from slicebeam._storage import filesystem
 from slicebeam.errors import DataError, JobError
 from slicebeam.query._formats.common_type import ONLY_NULLS
@@ -65,8 +65,9 @@ class CsvFormat(Format):
         table = self.table(span.file)
         types: dict[str, str] = {}
         for output in outputs:
+            name = "string" if has_lists_or_json([output.type]) else output.type.name
             # Outputs that share a column get it in one type, which `casting` then converts.
-            types[output.column] = _shared_type(types.get(output.column), output.type.name)
+            types[output.column] = _shared_type(types.get(output.column), name)
         indexes = {name: index for name in types if (index := _only_index(table, name)) is not None}
         columns = {name: ColumnParser(table, index) for name, index in indexes.items()}
         for output in outputs:

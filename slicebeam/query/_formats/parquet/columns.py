@@ -1,22 +1,22 @@
 """Finds the type of each column from the footers of Parquet files, and from as little data as will do."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from slicebeam._base.text import quote
-from slicebeam._columns import arrays, casting, time_columns
+from slicebeam._columns import time_columns
 from slicebeam._columns.types import ValueType
 from slicebeam.errors import DataError
+from slicebeam.query._formats.arrow_columns import TWICE, column_type, enclosing, list_width
 from slicebeam.query._formats.common_type import ONLY_NULLS, StoredColumn, common_type
 from slicebeam.query._formats.parquet.file import ParquetFile
 from slicebeam.query._interface.file_format import OpenRequest, Unusable
 from slicebeam.query._interface.source import InputFile
 
-_TWICE = Unusable("shares its name with another column")
+NESTED_INT96 = Unusable("holds INT96 timestamps inside a nested value, which cannot be read right")
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,16 @@ class ColumnSurvey:
         news = {}
         for name, arrow in file.types.items():
             if not (self._is_typed and name in self.first):
-                way = _column_type(arrow, self._widths(file, name)), time_columns.holds_times(arrow)
+                way = self._stored_type(file, name), time_columns.holds_times(arrow)
                 known = self._stored.setdefault(name, {}).get(way)
                 if not (known and known.has_values):
                     news[name] = way
         # A name that stands twice cannot be read, and must not be passed over.
-        filled = {name for name, (kind, _) in news.items() if kind == _TWICE}
+        filled = {name for name, (kind, _) in news.items() if kind == TWICE}
         asked = {
             name
             for name, (kind, _) in news.items()
-            if kind not in (ONLY_NULLS, _TWICE) and self._is_used(name)
+            if kind not in (ONLY_NULLS, TWICE) and self._is_used(name)
         }
         filled |= file.with_values(asked) if len(self._request.files) > 1 else asked
         for name, (kind, holds_times) in news.items():
@@ -103,44 +103,20 @@ class ColumnSurvey:
             'Store it in one way. If the plain values are microseconds, declare its type under "outputs".'
         )
 
-    def _widths(self, file: ParquetFile, name: str) -> Iterator[int]:
-        """The lengths of a list column's rows: all that occur, or else the commonest among the first."""
-        thorough = self._request.thorough
-        known = self.first[name].type if name in self.first and not thorough else None
-        declared = self._wanted[name].width if name in self._wanted else 1 if self._wanted else None
+    def _stored_type(self, file: ParquetFile, name: str) -> ValueType | Unusable:
+        kind = column_type(file.types[name], partial(self._width, file, name), json_as_string=True)
+        is_json = isinstance(kind, ValueType) and kind.name == "json"
+        return NESTED_INT96 if is_json and file.has_int96(name) else kind
+
+    def _width(self, file: ParquetFile, name: str) -> int | None:
+        known = self.first[name].type if name in self.first and not self._request.thorough else None
+        declared = self._wanted.get(name)
+        if self._wanted and (declared is None or declared.is_list or declared.type == "json"):
+            return 0
+        if declared and declared.width:
+            return declared.width
         # Only data tells a list's width, so it is looked for once.
-        if width := declared or (isinstance(known, ValueType) and known.width):
-            yield width
-            return
-        for _, columns in file.batches([name], range(file.metadata.num_row_groups)):
-            lists = getattr(columns[name], "storage", columns[name])
-            lengths = arrays.to_numpy(pc.list_value_length(lists).drop_null())
-            if len(lengths) and not thorough:
-                yield int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
-                return
-            yield from np.unique(lengths).tolist()
-
-
-def enclosing(name: str) -> Iterator[str]:
-    """The names of the structs that a column would lie in: `a.b` and `a`, for `a.b.c`."""
-    while name := name.rpartition(".")[0]:
-        yield name
-
-
-def _column_type(arrow: pa.DataType, widths: Iterable[int]) -> ValueType | Unusable:
-    arrow = getattr(arrow, "storage_type", arrow)
-    is_list = isinstance(arrow, casting.LISTS)
-    value = arrow.value_type if is_list else arrow
-    if pa.types.is_null(value):
-        return ONLY_NULLS
-    if value == pa.struct([]):
-        return _TWICE
-    if (name := casting.own_type(value)) is None:
-        return Unusable(f"has the type {arrow}, which no output can hold")
-    if not is_list:
-        return ValueType(name)
-    found = {arrow.list_size} if pa.types.is_fixed_size_list(arrow) else set(widths)
-    if len(found) > 1:
-        return Unusable("holds lists of different lengths")
-    width = next(iter(found), None)
-    return ValueType(name, width) if width else ONLY_NULLS if width is None else Unusable("holds empty lists")
+        if isinstance(known, ValueType) and not known.is_scalar:
+            return known.width or 0
+        batches = file.batches([name], range(file.metadata.num_row_groups))
+        return list_width((columns[name] for _, columns in batches), self._request)

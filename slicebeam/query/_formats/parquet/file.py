@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
@@ -18,7 +18,7 @@ from slicebeam._columns import casting
 from slicebeam._columns.batch import decoded_bytes
 from slicebeam._storage import filesystem
 from slicebeam.errors import DataError
-from slicebeam.query._interface.file_format import MAX_NESTING
+from slicebeam.query._formats.arrow_columns import enclosing, leaf_columns, leaf_types
 from slicebeam.query._interface.source import InputFile
 
 _READING = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
@@ -34,10 +34,13 @@ _WORST_CASE_BYTES = 4 * BATCH_BYTES
 
 
 @contextmanager
-def open_parquet(path: str, listed: InputFile | None = None) -> Iterator["ParquetFile"]:
+def open_parquet(
+    path: str, listed: InputFile | None = None, whole: Collection[str] = ()
+) -> Iterator["ParquetFile"]:
+    """`whole` names the structs that are columns themselves, besides their fields."""
     with filesystem.open_read(path, listed) as stream, filesystem.explained(path):
         try:
-            yield ParquetFile(stream, path)
+            yield ParquetFile(stream, path, whole)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
                 raise
@@ -50,8 +53,8 @@ def open_parquet(path: str, listed: InputFile | None = None) -> Iterator["Parque
 
 
 class ParquetFile:
-    def __init__(self, stream: BinaryIO, path: str) -> None:
-        self._stream, self._path = stream, path
+    def __init__(self, stream: BinaryIO, path: str, whole: Collection[str] = ()) -> None:
+        self._stream, self._path, self._whole = stream, path, whole
         self._file = pq.ParquetFile(stream, **_READING)
         self.metadata = self._file.metadata
         # By Parquet column: the size of the last chunk whose dictionary was read, and its longest string.
@@ -65,7 +68,7 @@ class ParquetFile:
     @cached_property
     def types(self) -> dict[str, pa.DataType]:
         """The type of every column. A struct's fields are listed under dotted names."""
-        return _leaf_types(self.schema, self._path)
+        return leaf_types(self.schema, self._path, self._whole)
 
     def with_values(self, names: Iterable[str]) -> set[str]:
         """Returns those of the named columns that have at least one value.
@@ -83,6 +86,11 @@ class ParquetFile:
         self._has_values |= {name: name not in empty for name in unknown}
         return {name for name in asked if self._has_values[name]}
 
+    def has_int96(self, name: str) -> bool:
+        return any(
+            self.metadata.schema.column(leaf).physical_type == "INT96" for leaf in self._leaves.get(name, ())
+        )
+
     def batches(
         self, names: Sequence[str], groups: Iterable[int], row_bytes: int = 0
     ) -> Iterator[tuple[int, dict[str, pa.Array]]]:
@@ -92,7 +100,7 @@ class ParquetFile:
         """
         durations = [name for name in names if _holds_durations(self.types[name])]
         for batch in self.record_batches(names, groups, row_bytes):
-            columns = dict(_leaf_columns(batch.schema, batch.columns))
+            columns = leaf_columns(batch, self._whole)
             # Only Arrow's schema tells a duration's unit.
             yield batch.num_rows, columns | {one: columns[one].cast(self.types[one]) for one in durations}
 
@@ -100,21 +108,21 @@ class ParquetFile:
         self, names: Sequence[str], groups: Iterable[int], row_bytes: int = 0
     ) -> Iterator[pa.RecordBatch]:
         """As `batches`, with the columns still in their structs."""
-        leaves = [leaf for name in names for leaf in self._leaves.get(name, ())]
-        is_awkward = any(
-            self.metadata.schema.column(leaf).physical_type == "INT96" for leaf in leaves
-        ) or any(
+        leaves = list(dict.fromkeys(leaf for name in names for leaf in self._leaves.get(name, ())))
+        is_awkward = any(map(self.has_int96, names)) or any(
             pa.types.is_fixed_size_list(self.types[name]) and not _holds_durations(self.types[name])
             for name in names
         )
         file = self._plain_file if is_awkward else self._file
+        structs = {name for name in names if pa.types.is_struct(self.types[name])}
+        outermost = [name for name in names if structs.isdisjoint(enclosing(name))] if structs else names
         for number in groups:
             if not self.metadata.row_group(number).num_rows:
                 continue
             most, is_sure = self._batch_rows(number, leaves, row_bytes)
-            for batch in file.iter_batches(most if is_sure else 1, [number], names, use_threads=False):
+            for batch in file.iter_batches(most if is_sure else 1, [number], outermost, use_threads=False):
                 if not is_sure:  # Each batch then tells how large the next may be.
-                    columns = dict(_leaf_columns(batch.schema, batch.columns))
+                    columns = leaf_columns(batch)
                     fitting = batch.num_rows * BATCH_BYTES // (1 + sum(map(decoded_bytes, columns.values())))
                     file.reader.set_batch_size(max(min(fitting, 4 * batch.num_rows, most), 1))
                 yield batch
@@ -170,7 +178,7 @@ class ParquetFile:
         """The longest string in the dictionary of a column chunk, which comes whole with the first value."""
         reader = self._dictionary_reader
         for batch in reader.iter_batches(1, [number], [leaf], use_threads=False):
-            [(_, column)] = _leaf_columns(batch.schema, batch.columns)
+            [column] = leaf_columns(batch).values()
             values = casting.flat_values(column)
             if not pa.types.is_dictionary(values.type):
                 break
@@ -184,9 +192,9 @@ class ParquetFile:
         """By column, the numbers of the Parquet columns that hold it."""
         leaves: dict[str, list[int]] = {}
         for number, path in enumerate(self._file.reader.column_paths):
-            while path and ".".join(path) not in self.types:
-                path = path[:-1]
-            leaves.setdefault(".".join(path), []).append(number)
+            for depth in range(len(path)):
+                if (name := ".".join(path[: depth + 1])) in self.types:
+                    leaves.setdefault(name, []).append(number)
         return leaves
 
     @cached_property
@@ -226,29 +234,3 @@ def _holds_durations(arrow: pa.DataType) -> bool:
     return pa.types.is_duration(arrow) or (
         isinstance(arrow, casting.LISTS) and _holds_durations(arrow.value_type)
     )
-
-
-def _leaf_types(fields: Iterable[pa.Field], file: str, above: tuple[str, ...] = ()) -> dict[str, pa.DataType]:
-    if len(above) >= MAX_NESTING:
-        raise DataError(f"{file}: structs nest more than {MAX_NESTING} deep.\nWrite it with fewer levels.")
-    types: dict[str, pa.DataType] = {}
-    for field in fields:
-        path = (*above, field.name)
-        own = (
-            _leaf_types(field.type, file, path)
-            if pa.types.is_struct(field.type)
-            else {".".join(path): field.type}
-        )
-        # Two columns of one name get a type that no output takes.
-        types |= {name: pa.struct([]) if name in types else arrow for name, arrow in own.items()}
-    return types
-
-
-def _leaf_columns(
-    fields: Iterable[pa.Field], columns: Iterable[pa.Array], above: str = ""
-) -> Iterator[tuple[str, pa.Array]]:
-    for field, column in zip(fields, columns, strict=True):
-        if pa.types.is_struct(field.type):
-            yield from _leaf_columns(field.type, column.flatten(), f"{above}{field.name}.")
-        else:
-            yield above + field.name, column

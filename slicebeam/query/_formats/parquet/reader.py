@@ -1,6 +1,6 @@
 """The `parquet` format. A span counts row groups, and only the columns in use are read."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 
@@ -8,18 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from slicebeam._base.text import quote
-from slicebeam._columns import arrays, casting, time_columns
+from slicebeam._columns import casting, time_columns
 from slicebeam._columns.batch import OnReject, Place, Reject
 from slicebeam._columns.types import NUMPY_TYPES, Output
 from slicebeam._storage.concurrent import map_ahead
+from slicebeam.errors import DataError
 from slicebeam.query._formats import partition_folders
-from slicebeam.query._formats.parquet.columns import ColumnSurvey, ParquetColumn, enclosing
+from slicebeam.query._formats.arrow_columns import enclosing
+from slicebeam.query._formats.parquet.columns import NESTED_INT96, ColumnSurvey, ParquetColumn
 from slicebeam.query._formats.parquet.file import ParquetFile, open_parquet
 from slicebeam.query._formats.parquet.times import Faults, TimeReader
 from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequest, RawBatch, in_every_file
 from slicebeam.query._interface.source import InputFile, Span
 
-OpenFile = Callable[[str, InputFile], AbstractContextManager[ParquetFile]]
+OpenFile = Callable[[str, InputFile, Collection[str]], AbstractContextManager[ParquetFile]]
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class ParquetFormat(Format):
         if span.file.size <= shard_bytes // 4:
             return [span]
         spans, rows, size = [span], 0, 0
-        with self.open_file(span.file.path, span.file) as file:
+        with self.open_file(span.file.path, span.file, ()) as file:
             for number in range(file.metadata.num_row_groups):
                 if size >= shard_bytes:
                     spans[-1:] = [replace(spans[-1], stop=number), Span(span.file, number, None, rows)]
@@ -44,12 +46,19 @@ class ParquetFormat(Format):
 
     def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[RawBatch]:
         row = span.first_record
-        with self.open_file(span.file.path, span.file) as file:
+        whole = {output.column for output in outputs if output.type.name == "json"}
+        with self.open_file(span.file.path, span.file, whole) as file:
             stored = file.types
             names = list(dict.fromkeys(output.column for output in outputs if output.column in stored))
             groups = range(span.start, file.metadata.num_row_groups if span.stop is None else span.stop)
             self._compare_units(file, span.file, names)
             times = [name for name in names if _is_time_column(stored[name])]
+            for name in whole.difference(times):
+                if file.has_int96(name):
+                    raise DataError(
+                        f"{span.file.path}: column {quote(name)} {NESTED_INT96.reason}.\n"
+                        "Write the file with TIMESTAMP_MICROS, or leave the column out."
+                    )
             time_reader = TimeReader(file.metadata, span.file.path)
             null_fields = [output.column for output in outputs if _is_in_null_struct(file, output.column)]
             for rows, columns in file.batches(names, groups, sum(map(_row_bytes, outputs))):
@@ -79,12 +88,13 @@ def open_format(
     request: OpenRequest, open_file: OpenFile = open_parquet
 ) -> tuple[ParquetFormat, ColumnTypes]:
     wanted = {output.column: output for output in request.declared or ()}
+    whole = {output.column for output in request.declared or () if output.type == "json"}
     survey = ColumnSurvey(request)
     held: dict[frozenset[str], str] = {}
 
     def open_ahead(input_file: InputFile) -> tuple[InputFile, ParquetFile, ExitStack]:
         with ExitStack() as opened:
-            file = opened.enter_context(open_file(input_file.path, input_file))
+            file = opened.enter_context(open_file(input_file.path, input_file, whole))
             survey.read_ahead(file)
             return input_file, file, opened.pop_all()
 
@@ -106,7 +116,7 @@ def open_format(
 
 
 def _is_time_column(arrow: pa.DataType) -> bool:
-    """Whether the column holds times or lists of them. Nested lists do not count, as no output can hold them."""
+    """Whether the column holds times or lists of them. Nested lists do not count."""
     arrow = getattr(arrow, "storage_type", arrow)
     values = arrow.value_type if isinstance(arrow, casting.LISTS) else arrow
     return time_columns.holds_times(values) and not isinstance(values, casting.LISTS)
@@ -125,11 +135,6 @@ def _row_bytes(output: Output) -> int:
 
 def _without(raw: RawBatch, faults: Faults, file: InputFile, on_reject: OnReject) -> RawBatch:
     """Rejects the faulty rows, and returns the others."""
-    if not faults:
-        return raw
     for index in sorted(faults):
         on_reject(Reject(Place(file.path, row=int(raw.numbers[index])), *faults[index]))
-    keep = np.ones(len(raw.numbers), bool)
-    keep[list(faults)] = False
-    mask = arrays.from_numpy(keep)
-    return RawBatch({name: column.filter(mask) for name, column in raw.columns.items()}, raw.numbers[keep])
+    return raw.without(faults)

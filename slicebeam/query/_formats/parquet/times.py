@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -148,8 +147,5 @@ def _in_rows(column: pa.Array, values: pa.Array, faults: Faults) -> tuple[pa.Arr
     column = getattr(column, "storage", column)
     if not isinstance(column.type, casting.LISTS):
         return values, faults
-    offsets = np.zeros(len(column) + 1, np.int64)
-    np.cumsum(arrays.to_numpy(pc.list_value_length(column)), out=offsets[1:])
-    lists = pa.LargeListArray.from_arrays(arrays.from_numpy(offsets), values, mask=column.is_null())
-    rows = np.searchsorted(offsets, list(faults), side="right") - 1
-    return lists, dict(zip(rows.tolist(), faults.values(), strict=True))
+    splits = arrays.row_splits(column)
+    return arrays.from_row_splits(splits, values, column), arrays.by_row(splits, faults)

@@ -48,6 +48,8 @@ def readings(record: bytes, declared: Mapping[bytes, str]) -> frozenset[str]:
         return frozenset()
     if possible != BOTH:
         return possible
+    if any(number == 2 and wire == DELIMITED for number, wire, _ in fields):  # These are feature lists.
+        return frozenset({EXAMPLE})
     settled = {_SETTLED_BY_TYPE.get((kind, declared.get(name, "")), "") for name, kind, _ in lists} & BOTH
     return frozenset(settled or (BOTH if lists else ()))
 

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from slicebeam._base.text import quote
 from slicebeam._columns.batch import Batch, OnReject, Place, Reject
 from slicebeam._columns.types import Output, ValueType
+from slicebeam.errors import JobError
 from slicebeam.protos.example_query_result_pb2 import SourcedQueryResult
 from slicebeam.query._formats import memory
 from slicebeam.query._formats.partition_folders import partition_types, partitions
@@ -98,6 +100,12 @@ def result_decoder(
     If there are no records, outputs with no declared type are left out.
     """
     wanted = _first_vectors(_valid_results(peek, files)) if declared is None else declared
+    for output in wanted:
+        if output.is_list or output.type == "json":
+            raise JobError(
+                f"output {quote(output.name)}: query results hold flat vectors, and no lists or JSON.\n"
+                "Give it a plain type, with a width if each row has several values."
+            )
     untyped = [output for output in wanted if output.type is None]
     stored = _stored_types(_valid_results(peek, files), untyped, folders or {})
     outputs = tuple(

@@ -1,19 +1,23 @@
-"""The `tfexample` format: TFRecord files of tf.Examples, each of which is one row."""
+"""The `tfexample` format: TFRecord files of tf.Examples or tf.SequenceExamples, each of which is one row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from slicebeam._base.run_warnings import warn
 from slicebeam._base.sizes import BATCH_BYTES, BATCH_ROWS
-from slicebeam._columns import arrays, byte_strings
+from slicebeam._base.text import listed, quote
+from slicebeam._columns import arrays, byte_strings, casting
 from slicebeam._columns.batch import OnReject, Place
-from slicebeam._columns.types import Output, ValueType
+from slicebeam._columns.types import Output, ValueType, has_lists_or_json
 from slicebeam.errors import DataError
+from slicebeam.query._formats.records import sequence_examples, tfrecord
 from slicebeam.query._formats.records import tfexample_parser as parser
-from slicebeam.query._formats.records import tfrecord
+from slicebeam.query._formats.records.bad_record import BadRecord
+from slicebeam.query._formats.records.sequence_examples import FeatureList
 from slicebeam.query._interface.file_format import (
     MAX_COLUMNS,
     ColumnTypes,
@@ -37,6 +41,7 @@ class ExampleFormat(Format):
     kinds: parser.Kinds
     # Where the outputs were taken from the first records, a feature beyond these is refused.
     known: frozenset[str] | None
+    feature_lists: Mapping[str, FeatureList] = field(default_factory=dict)
 
     def split(self, span: Span, shard_bytes: int) -> list[Span]:
         return tfrecord.split_span(span, shard_bytes)
@@ -51,7 +56,39 @@ class ExampleFormat(Format):
                 on_reject(error.at(Place(span.file.path, numbers[index])))
             sound = np.delete(np.array(numbers, np.int64), list(bad))
             unset = {output.column: pa.nulls(len(sound)) for output in outputs if output.column not in kinds}
-            yield RawBatch(lists | unset, sound)
+            raw = RawBatch(lists | unset, sound)
+            if self.feature_lists or has_lists_or_json(output.type for output in outputs):
+                raw, bad = self._with_nesting(
+                    raw, [one for at, one in enumerate(records) if at not in bad], outputs
+                )
+                for index, error in sorted(bad.items()):
+                    on_reject(error.at(Place(span.file.path, int(sound[index]))))
+                raw = raw.without(bad)
+            yield raw
+
+    def _with_nesting(
+        self, raw: RawBatch, records: Sequence[bytes], outputs: Sequence[Output]
+    ) -> tuple[RawBatch, dict[int, BadRecord]]:
+        """Adds the feature lists, and prepares the features that become lists or JSON."""
+        types = {output.column: output.type for output in outputs}
+        kinds = {name: one.kind for name, one in self.feature_lists.items() if name in types and one.kind}
+        columns, bad = sequence_examples.parse(records, kinds)
+        for name, kind in types.items():
+            found: dict[int, BadRecord] = {}
+            if name in kinds:
+                columns[name], found = sequence_examples.for_output(
+                    name, columns[name], self.feature_lists[name], kind.name == "json"
+                )
+            elif kind.is_list:
+                columns[name] = parser.with_empty_lists(raw.columns[name], name, records)
+            elif kind.name == "json" and self.kinds.get(name) == "bytes":  # Its one value is the text.
+                columns[name], misfits = casting.cast(raw.columns[name], ValueType("bytes"))
+                found = {
+                    index: BadRecord(f"feature {quote(name)} {cause}", "Store one JSON text in it.")
+                    for index, cause in misfits.items()
+                }
+            bad = found | bad
+        return RawBatch({**raw.columns, **columns}, raw.numbers), bad
 
 
 @dataclass
@@ -69,21 +106,21 @@ class _Feature:
             self.lengths |= {int(lengths.min()), int(lengths.max())}
         self.is_text = self.is_text and self.kind == "bytes" and byte_strings.is_utf8(lists.values)
 
-    @property
-    def type(self) -> ValueType | Unusable:
+    def type(self, may_be_list: bool) -> ValueType | Unusable:
         if self.is_mixed:
             return Unusable("holds different kinds of values in different records")
         if self.kind is None or not self.lengths:
             return Unusable("is never set")
+        name, width = "string" if self.is_text else self.kind, max(self.lengths)
         if len(self.lengths) > 1:
-            return Unusable(f"is ragged, with {min(self.lengths):,} to {max(self.lengths):,} values a record")
-        [width] = self.lengths
-        return ValueType("string" if self.is_text else self.kind, None if width == 1 else width)
+            return ValueType(name, is_list=may_be_list)
+        return ValueType(name, None if width == 1 else width)
 
 
 def open_format(request: OpenRequest) -> tuple[Format, ColumnTypes]:
     wanted = None if request.declared is None else {output.column for output in request.declared}
     features: dict[str, _Feature] = {}
+    feature_lists: dict[str, FeatureList] = {}
     count = 0
     for records in _intact_records(request):
         is_sampled = request.thorough or count < SAMPLED_RECORDS
@@ -97,14 +134,28 @@ def open_format(request: OpenRequest) -> tuple[Format, ColumnTypes]:
             if (wanted is None or name in wanted) and (is_sampled or not feature.lengths)
         }
         _update_features(studied, records, request.thorough)
+        if request.thorough or (wanted - features.keys() if wanted else not count):
+            sequence_examples.survey(records, feature_lists)
         count += len(records)
-        names = features if wanted is None else wanted
-        are_set = bool(names) and all(name in features and features[name].lengths for name in names)
+        names = (
+            features if wanted is None else wanted - {name for name, one in feature_lists.items() if one.kind}
+        )
+        are_set = bool(wanted or names) and all(name in features and features[name].lengths for name in names)
         if are_set and count >= SAMPLED_RECORDS and not request.thorough:
             break
     kinds = {name: feature.kind for name, feature in features.items() if feature.kind}
-    columns = {name: features[name].type for name in sorted(features)}
-    return ExampleFormat(kinds, frozenset(features) if wanted is None else None), columns
+    feature_lists = {name: feature_lists[name] for name in sorted(feature_lists.keys() - features.keys())}
+    if feature_lists and wanted is None and not request.thorough:
+        warn(
+            f"{request.files[0].path}: the feature lists {listed(feature_lists)} are not exported. "
+            'To have them, list them under "outputs", as `slicebeam init` does.'
+        )
+        feature_lists = {}
+    # A declared type with no shape is one value a row.
+    single = {output.column for output in request.declared or () if output.type}
+    columns = {name: features[name].type(name not in single) for name in sorted(features)}
+    columns |= {name: one.type for name, one in feature_lists.items()}
+    return ExampleFormat(kinds, frozenset(features) if wanted is None else None, feature_lists), columns
 
 
 def _update_features(features: dict[str, _Feature], records: list[bytes], thorough: bool) -> None:

@@ -18,7 +18,7 @@ from slicebeam.query._formats.records.bad_record import BadRecord
 Kinds = Mapping[str, str]
 Lists = dict[str, pa.Array]
 
-_DTYPES = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
+DTYPES = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
 _CHECK_WRITER = "Check the program that wrote it."
 
 
@@ -54,7 +54,7 @@ def stored_kinds(records: Sequence[bytes], names: Collection[str]) -> dict[str, 
     for name in names:
         encoded = name.encode()
         found = (
-            _kind(features[name])
+            kind_of(features[name])
             for features in _valid_features(record for record in records if encoded in record)
             if name in features
         )
@@ -69,8 +69,22 @@ def mixed_features(records: Sequence[bytes], kinds: Kinds) -> set[str]:
         name
         for features in _valid_features(records)
         for name in features
-        if name in kinds and _kind(features[name]) not in (None, kinds[name])
+        if name in kinds and kind_of(features[name]) not in (None, kinds[name])
     }
+
+
+def with_empty_lists(column: pa.Array, name: str, records: Sequence[bytes]) -> pa.Array:
+    """TensorFlow parses an empty feature as it does a missing one. Only the records tell which is which."""
+    if not column.null_count:
+        return column
+    valid, encoded = arrays.validity(column), name.encode()
+    for index in arrays.rows_where(~valid):
+        if encoded in records[index]:
+            found: Any = next(_valid_features([records[index]]), {})
+            valid[index] = name in found and found[name].WhichOneof("kind") is not None
+    if pa.types.is_null(column.type):
+        column = arrays.from_row_splits(np.zeros(len(column) + 1, np.int64), pa.nulls(0))
+    return arrays.with_validity(column, valid)
 
 
 def _merged_names(records: Sequence[bytes]) -> set[str] | None:
@@ -87,7 +101,7 @@ def _valid_features(records: Iterable[bytes]) -> Iterator[Any]:
             yield tf.train.Example.FromString(record).features.feature
 
 
-def _kind(feature: Any) -> str | None:
+def kind_of(feature: Any) -> str | None:
     """Returns the feature's kind, or None if it holds no value."""
     field = feature.WhichOneof("kind")
     return field.removesuffix("_list") if field and getattr(feature, field).value else None
@@ -101,7 +115,7 @@ def _cleaned(record: bytes, kinds: Kinds, known: Collection[str] | None) -> byte
         raise BadRecord("the record is not a tf.Example", _CHECK_WRITER) from None
     features = example.features.feature
     for name in sorted(features):
-        kind = _kind(features[name])
+        kind = kind_of(features[name])
         if features[name].ByteSize() and not features[name].WhichOneof("kind"):
             raise BadRecord(f"feature {quote(name)} is of a kind that no tf.Example has", _CHECK_WRITER)
         if kind and known is not None and name not in known:
@@ -138,7 +152,7 @@ def _parse_with_tensorflow(records: Sequence[bytes], kinds: Kinds) -> Lists:
         dense_defaults=[],
         num_sparse=0,
         sparse_types=[],
-        ragged_value_types=[_DTYPES[kind] for kind in kinds.values()],
+        ragged_value_types=[DTYPES[kind] for kind in kinds.values()],
         ragged_split_types=[tf.int64] * len(kinds),
         dense_shapes=[],
     )
@@ -148,12 +162,13 @@ def _parse_with_tensorflow(records: Sequence[bytes], kinds: Kinds) -> Lists:
 def _lists(values: Any, row_splits: Any) -> pa.Array:
     """Converts a ragged tensor to Arrow lists. An empty list becomes a null."""
     splits = row_splits.numpy()
-    flat = _strings(values) if values.dtype == tf.string else arrays.from_numpy(values.numpy())
     empty = arrays.from_numpy(splits[1:] == splits[:-1])
-    return pa.LargeListArray.from_arrays(arrays.from_numpy(splits), flat, mask=empty)
+    return pa.LargeListArray.from_arrays(arrays.from_numpy(splits), to_arrow(values), mask=empty)
 
 
-def _strings(values: Any) -> pa.Array:
+def to_arrow(values: Any) -> pa.Array:
+    if values.dtype != tf.string:
+        return arrays.from_numpy(values.numpy())
     offsets = np.zeros(len(values) + 1, np.int64)
     np.cumsum(tf.raw_ops.StringLength(input=values).numpy(), out=offsets[1:])
     return byte_strings.from_offsets(

@@ -44,6 +44,10 @@ _TYPES = {
 }
 
 
+# In a shape, after the number of rows: the length of a list.
+ANY_LENGTH = -1
+
+
 class TensorFile(Protocol):
     @property
     def tensors(self) -> Mapping[str, StoredTensor]: ...
@@ -55,7 +59,7 @@ class TensorFile(Protocol):
     def values(self, name: str) -> pa.Array:
         """Returns the tensor's values, flattened, in any Arrow type that `casting` takes.
 
-        Strings are `large_binary`.
+        Strings are `large_binary`. Lists of any length are not flattened.
         """
 
     def validity(self, name: str) -> NDArray[np.bool_] | None:
@@ -126,7 +130,7 @@ def open_tensors(format: _Format, request: OpenRequest) -> tuple[_Format, Column
                 if (
                     isinstance(kind, ValueType)
                     and used[name].dtype == "string"
-                    and byte_strings.is_utf8(file.values(name))
+                    and byte_strings.is_utf8(arrays.flatten(file.values(name)))
                 ):
                     types[name] = replace(kind, name="string")
             empty = {name for name in used if has_rows and _is_all_null(file, name)}
@@ -157,6 +161,8 @@ def _is_all_null(file: TensorFile, name: str) -> bool:
 def _type(tensor: StoredTensor) -> ValueType | Unusable:
     if tensor.dtype not in _TYPES:
         return Unusable(f"has the type {tensor.dtype}, which no output can hold")
+    if ANY_LENGTH in tensor.shape:
+        return ValueType(_TYPES[tensor.dtype], is_list=True)
     if 0 in tensor.shape[1:]:
         return Unusable(f"has the shape {list(tensor.shape)}, with no values in a row")
     return ValueType(_TYPES[tensor.dtype], math.prod(tensor.shape[1:]) if tensor.shape[1:] else None)
@@ -168,7 +174,7 @@ def _usable(tensors: Mapping[str, StoredTensor], types: ColumnTypes) -> dict[str
 
 def _largest_tensor(tensors: Mapping[str, StoredTensor]) -> str | None:
     """The tensor that decides the number of rows where nothing else does: the largest."""
-    sizes = {name: math.prod(tensor.shape) for name, tensor in tensors.items() if tensor.shape}
+    sizes = {name: abs(math.prod(tensor.shape)) for name, tensor in tensors.items() if tensor.shape}
     return max(sizes, key=sizes.__getitem__, default=None)
 
 
