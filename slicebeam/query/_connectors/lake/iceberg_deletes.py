@@ -37,10 +37,11 @@ class DeleteFile:
             "pyiceberg.table.deletion_vector", "iceberg", f"{self.path}: a deletion vector"
         )
         with reading_log(self.path, "pyiceberg"):
-            found = vectors.deletion_vectors_from_puffin_file(
-                vectors.PuffinFile(filesystem.read_bytes(self.path))
-            )
-            own = [vector.to_vector() for vector in found if vector.referenced_data_file == self.target]
+            puffin = vectors.PuffinFile(filesystem.read_bytes(self.path))
+            # One file may hold the vectors of very many data files.
+            blobs = puffin.footer.blobs
+            blobs[:] = [one for one in blobs if one.properties.get("referenced-data-file") == self.target]
+            own = [vector.to_vector() for vector in vectors.deletion_vectors_from_puffin_file(puffin)]
         return [chunk.cast(pa.int64()) for rows in own for chunk in rows.chunks]
 
     def _of_positions(self) -> list[pa.Array]:
