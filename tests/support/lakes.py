@@ -61,13 +61,13 @@ def change_delta_schema(root, change):
     delta_commit(root, {"metaData": metadata | {"schemaString": json.dumps(schema)} | more})
 
 
-def add_deletion_vector(root, rows, inline=False):
-    """Deletes these rows of the table's first file, and returns that file's path."""
+def add_deletion_vector(root, rows, inline=False, file=0):
+    """Deletes these rows of one file, counted in the order of the commits, and returns that file's path."""
     if "deletionVectors" not in (DeltaTable(root).protocol().reader_features or ()):
         features = dict.fromkeys(("readerFeatures", "writerFeatures"), ("deletionVectors",))
         delta_commit(root, {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}})
     adds = delta_actions(root, "add")
-    add = [one for one in adds if one["path"] == adds[0]["path"]][-1]
+    add = [one for one in adds if one["path"] == adds[file]["path"]][-1]
     content, name = (1681511377).to_bytes(4, "little") + BitMap64(rows).serialize(), uuid.uuid4()
     vector = {"sizeInBytes": len(content), "cardinality": len(rows)}
     if inline:

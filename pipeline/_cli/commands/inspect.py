@@ -47,6 +47,8 @@ _KINDS = {
     "native": "A native sparse save",
     "paddle": "A Paddle save",
     "empty": "An empty source",
+    "delta": "A Delta table",
+    "iceberg": "An Iceberg table",
 }
 
 

@@ -29,16 +29,18 @@ def reading_log(place: str, reader: str) -> Iterator[None]:
     try:
         with filesystem.explained():
             yield
-    except (Error, NotAppendedError):
-        raise
-    except Exception as error:
+    except BaseException as error:
+        # A panic in deltalake's Rust is no Exception, and its class cannot be imported.
+        is_failure = isinstance(error, Exception) or type(error).__name__ == "PanicException"
+        if not is_failure or isinstance(error, Error | NotAppendedError):
+            raise
         raise UnreadableLogError(
             f"{place.rstrip('/')}: {reader} cannot read the table's log ({cause_of(error)}).\n"
             + UnreadableLogError.REMEDY
         ) from error
 
 
-def cause_of(error: Exception) -> str:
+def cause_of(error: BaseException) -> str:
     """A library's message, on one line and without the credentials of any address in it."""
     text = re.sub(r"(?<=://)[^/\s]*@", "", " ".join(str(error).split()))
     return printable(text[:400].rstrip(".")) or type(error).__name__
