@@ -34,7 +34,7 @@ test-oldest:
 	$(MAKE) test VENV=.venv-oldest PINS="--resolution lowest-direct --constraint build/oldest.txt"
 
 test-all-flights: install
-	SLICEBEAM_ALL_FLIGHTS=1 SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest --timeout 1200 tests/test_flights.py
+	SLICEBEAM_ALL_FLIGHTS=1 SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest --timeout 1200 tests/test_flights.py tests/sources/test_flights_everywhere.py
 
 test-kills: install
 	SLICEBEAM_KILLS=100 $(BIN)/pytest -n 2 tests/pipeline/test_crashes.py -k random_moment

@@ -1,6 +1,6 @@
 """An export, from the launcher: take the output, finish what was left, plan, and run the graph."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
 
@@ -22,7 +22,7 @@ from slicebeam.pipeline._config.job import Job
 from slicebeam.pipeline._config.job_file import load_job
 from slicebeam.pipeline._config.options import RunOptions, parse_as_of
 from slicebeam.pipeline._config.places import output_folder, table_url
-from slicebeam.pipeline._planning import edits
+from slicebeam.pipeline._planning import edits, frames
 from slicebeam.pipeline._planning.planner import Planned, nothing_new_error, plan_run
 from slicebeam.pipeline._planning.queries import NoInputError
 from slicebeam.pipeline._recovery import finish_pending, finish_publishing, finish_revert
@@ -43,17 +43,20 @@ def export(
     accept: Sequence[str] = (),
     no_wait: bool = False,
     beam_args: Sequence[str] = (),
+    sources: Mapping[str, object] | None = None,
 ) -> Manifest:
     """Runs a job, or the job file at that path, and returns the run's manifest.
 
-    The keywords are the `export` command's flags; `beam_args` holds those that are Beam's.
+    The keywords are the `export` command's flags; `beam_args` holds those that are Beam's. `sources` has a
+    dataframe, or anything else with Arrow's stream interface, for each query whose `source` is its key.
     """
     moment = None if as_of is None else parse_as_of(as_of)
     options = RunOptions(create_table, moment, backfill, force, full_refresh, require_new, save, accept)
     if isinstance(beam_args, str):
         raise JobError(f"beam_args is the one text {quote(beam_args)}.\nGive a list of flags.")
     runner = Runner(beam_args, waits=not no_wait)
-    return run_export(job if isinstance(job, Job) else load_job(job), options, runner)
+    job = job if isinstance(job, Job) else load_job(job)
+    return run_export(job if sources is None else frames.with_frames(job, sources), options, runner)
 
 
 def run_export(
@@ -94,6 +97,7 @@ def _plan(job: Job, options: RunOptions, lease: Lease, runner: Runner) -> Planne
     if not options.full_refresh:
         edits.check_against_pending_run(job, state.pending)
     try:
+        job = frames.with_frames_copied(job, RunFolder(lease.output, lease.run_id).scratch())
         return plan_run(job, state, options, lease, runner.disk_room)
     except Error as error:
         if options.full_refresh and isinstance(error, JobError) and not isinstance(error, NoInputError):

@@ -1,7 +1,7 @@
 """The keys of a job file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
@@ -166,6 +166,8 @@ class Job(Keys):
     """Batching and connection settings."""
 
     _file: "JobFile" = PrivateAttr()
+    # By source: what `export` was given in its place. The frames as they were given, or their copies.
+    _frames: Mapping[str, Any] = PrivateAttr(default={})
 
 
 class JobFile:

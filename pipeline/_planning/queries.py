@@ -85,6 +85,8 @@ def find_inputs(job: Job, query: Query, may_be_empty: bool = False) -> Connector
     selector, spec = query.selector, query.spec
     has_criteria = selector.HasField("criteria")
     with job._file.blaming(*query.location):
+        if spec.source in job._frames:
+            return job._frames[spec.source].connect(spec)
         if not has_criteria and (found := registry.connect_to_path(spec)):
             return found
         installed = factories.installed_names() if has_criteria or spec.sql is None else []

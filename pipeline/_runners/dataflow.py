@@ -122,6 +122,8 @@ def _check_job(job: Job, reads_sources: bool) -> None:
         raise job._file.error(("table",), f"a SQLite table {unseen}.\nUse a bigtable:// table.")
     for query in queries.read_queries(job) if reads_sources else ():
         source = job._file.resolve(query.selector.collection_uri)
+        if query.spec.source in job._frames:  # It is copied into the output folder.
+            continue
         if not filesystem.is_remote(source):
             if (found := queries.find_inputs(job, query, may_be_empty=True)).is_local:
                 what = "Write its rows as Parquet" if query.spec.sql else "Copy the files"

@@ -1,5 +1,6 @@
 """Our columns in Arrow data of any origin: their names, their types, and the widths of their lists."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 
@@ -16,6 +17,7 @@ from slicebeam.query._interface.file_format import MAX_NESTING, OpenRequest, Unu
 TWICE = Unusable("shares its name with another column")
 # Of lists that have another length than the commonest: up to this share are damaged vectors, and are rejected.
 _DAMAGED_SHARE = 0.01
+_SAMPLED_LISTS = 1_000
 
 # Takes the names of top-level fields, and reads batches that have at least those.
 ReadFields = Callable[[Sequence[str]], Iterable[pa.RecordBatch]]
@@ -73,21 +75,21 @@ def column_type(
 def list_width(columns: Iterable[pa.Array], request: OpenRequest) -> int | None:
     """The one length of these lists; 0 if they have any length; or None if all are null.
 
-    Unless the request is thorough, only the first batch with a list is read, and a few odd rows are let pass.
+    Unless the request is thorough, only the first lists are read, and a few odd ones are let pass.
     """
-    found = None
+    counts: Counter[int] = Counter()
     for column in columns:
         lengths = arrays.to_numpy(pc.list_value_length(getattr(column, "storage", column)).drop_null())
-        if not len(lengths):
-            continue
-        commonest = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
-        odd = np.count_nonzero(lengths != commonest)
-        if not request.thorough:
-            return commonest if odd <= max(request.max_rejected, _DAMAGED_SHARE * len(lengths)) else 0
-        if odd or found not in (None, commonest):
-            return 0
-        found = commonest
-    return found
+        counts.update(
+            dict(zip(*(one.tolist() for one in np.unique(lengths, return_counts=True)), strict=True))
+        )
+        if len(counts) > 1 if request.thorough else counts.total() >= _SAMPLED_LISTS:
+            break
+    if not counts:
+        return None
+    commonest = max(sorted(counts), key=lambda length: counts[length] if length else 0)
+    allowed = 0 if request.thorough else max(request.max_rejected, _DAMAGED_SHARE * counts.total())
+    return commonest if counts.total() - counts[commonest] <= allowed else 0
 
 
 def leaf_types(
