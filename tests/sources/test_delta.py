@@ -4,16 +4,19 @@ import datetime
 import decimal
 import random
 
+import apache_beam as beam
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from apache_beam.testing.util import assert_that, equal_to
 from deltalake import DeltaTable, WriterProperties, write_deltalake
 
 from slicebeam import DataError, JobError
 from slicebeam._base import run_warnings
 from slicebeam.query._connectors.registry import connect
 from slicebeam.query._interface.connector import SourceSpec
+from slicebeam.transforms import ReadExampleQueries
 from tests.support.jobs import Project, slicebeam
 from tests.support.lake_reading import in_bucket, read, rows, without
 from tests.support.lakes import add_deletion_vector, append, change_delta_schema, delta_actions, delta_commit
@@ -216,6 +219,15 @@ def test_a_table_in_a_bucket(root):
     add_deletion_vector(root, [0])
     with in_bucket(root) as url:
         assert read(url) == read(root) == {"p": ["a b", "c"], "id": [2, 3]}
+
+
+def test_the_transform_reads_a_version(root):
+    append(root, id=[1, 2, 3])
+    add_deletion_vector(root, [1])
+    append(root, id=[4])
+    with beam.Pipeline(runner="FnApiRunner") as pipeline:
+        batches = pipeline | ReadExampleQueries(root, version=2)
+        assert_that(batches | beam.FlatMap(lambda batch: batch["id"].to_pylist()), equal_to([1, 3]))
 
 
 def test_a_drafted_job_follows_the_table_until_it_is_empty(tmp_path, root):

@@ -10,7 +10,7 @@ import yaml
 from pyiceberg import catalog
 from pyiceberg.manifest import DataFileContent
 from pyiceberg.transforms import VoidTransform
-from pyiceberg.types import LongType, StringType
+from pyiceberg.types import ListType, LongType, MapType, StringType
 from pyiceberg.utils.config import Config
 
 from slicebeam import DataError, JobError
@@ -61,6 +61,25 @@ def test_columns_are_found_by_their_ids(root):
     assert list(read(root).items()) == list(expected.items())
     assert slicebeam("inspect", root, "--json").json["tensors"]["id"]["dtype"] == "int64"
     assert read(root, version=first) == {"id": [1], "a": [2], "b": [3], "old": ["x"], "s.x": [4]}
+
+
+def test_fields_inside_lists_and_maps_are_renamed_and_added_too(root):
+    pairs = pa.array([[("k", {"x": 1})], None, []], pa.map_(pa.string(), pa.struct({"x": pa.int32()})))
+    table = filled(
+        root, id=[1, 2, 3], items=[None, [{"x": 2}, None], []], pairs=pairs, s=[{"x": 3}, None, {}]
+    )
+    with table.update_schema() as update:
+        update.rename_column("items.element.x", "y").add_column(("items", "element", "z"), LongType())
+        update.rename_column("pairs.value.x", "y").rename_column("s.x", "y")
+        update.add_column("tags", ListType(1, StringType(), False))
+        update.add_column("more", MapType(1, StringType(), 2, LongType(), False))
+    assert read(root, {"items": {}, "pairs": {}, "s": "json", "tags": {}, "more": {}}) == {
+        "items": [None, '[{"y":2,"z":null},null]', "[]"],
+        "pairs": ['{"k":{"y":1}}', None, "{}"],
+        "s": ['{"y":3}', None, '{"y":null}'],
+        "tags": [None] * 3,
+        "more": [None] * 3,
+    }
 
 
 def test_a_file_without_ids_is_read_by_the_name_mapping(root):

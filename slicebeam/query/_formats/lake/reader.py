@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from slicebeam._columns import arrays
 from slicebeam._columns.batch import OnReject, Reject
 from slicebeam._columns.types import Output
+from slicebeam.query._formats.arrow_columns import column_type, leaf_types
+from slicebeam.query._formats.common_type import ONLY_NULLS
 from slicebeam.query._formats.lake.data_file import entry_of
 from slicebeam.query._formats.lake.file import open_data_file
 from slicebeam.query._formats.parquet import reader as parquet
@@ -46,12 +49,19 @@ class LakeFormat(Format):
 
 
 def open_format(request: OpenRequest) -> tuple[Format, ColumnTypes]:
+    first = request.files[0]
+    schema = entry_of(first).schema
     # Plain files know nothing of a column until one of them stores it.
-    is_plain = (
-        entry_of(request.files[0]).schema.is_plain and request.declared is None and not request.thorough
-    )
-    stored, columns = parquet.open_format(request, partial(open_data_file, fills=not is_plain))
-    return LakeFormat(replace(stored, open_file=open_data_file)), columns
+    fills = not schema.is_plain or request.declared is not None or request.thorough
+    stored, columns = parquet.open_format(request, partial(open_data_file, fills=fills))
+    # A list that is null in every row has no width to find, but the table knows what it will hold.
+    stated = leaf_types((pa.field(one.name, one.type) for one in schema.columns), first.path)
+    lists = {
+        name: column_type(stated[name], lambda: 0)
+        for name, kind in columns.items()
+        if kind == ONLY_NULLS and name in stated
+    }
+    return LakeFormat(replace(stored, open_file=open_data_file)), {**columns, **lists}
 
 
 def _are_kept(rows: NDArray[np.int64], deleted: NDArray[np.int64]) -> NDArray[np.bool_]:
@@ -61,4 +71,4 @@ def _are_kept(rows: NDArray[np.int64], deleted: NDArray[np.int64]) -> NDArray[np
     first, stop = rows[0], rows[-1] + 1
     keep = np.ones(stop - first, bool)
     keep[deleted[slice(*np.searchsorted(deleted, [first, stop]))] - first] = False
-    return keep[rows - first]
+    return keep if len(keep) == len(rows) else keep[rows - first]
