@@ -204,3 +204,12 @@ def test_a_factory_resumes_from_its_own_token(install, project):
 def test_a_factory_without_a_token_cannot_be_incremental(install, project):
     install("echo_factory", ECHO, {"echo": "echo_factory:Echo"})
     assert "no next_token" in project.set(incremental=True, queries=[{"source": "app:x"}]).refused(2)
+
+
+def test_a_factorys_rows_are_filtered_and_computed(install, tmp_path):
+    install("echo_for_sql", ECHO, {"echo": "echo_for_sql:Echo"})
+    outputs = {"id": None, "size": {"expr": "len(uri) * id"}}
+    query = {"source": "app:x", "criteria": {"ids": ["1", "2", "3"]}, "where": "id <> 2", "outputs": outputs}
+    project = Project(tmp_path / "job", queries=[query])
+    assert project.export()["rows_filtered"] == 1
+    assert project.tensors() == {"id": [1, 3], "size": [5, 15]}

@@ -9,7 +9,9 @@ import pytest
 
 from slicebeam.errors import JobError
 from slicebeam.query._expressions import engine
+from slicebeam.transforms import ReadExampleQueries
 from tests.support import snapshots
+from tests.support.beam import collect
 from tests.support.expressions import parquet, read
 from tests.support.jobs import Project
 
@@ -33,6 +35,8 @@ def data(tmp_path_factory):
         ("seen > '2024-13-01'", "2024-13-01"),
         ("id > 0 AND id = 'x'", "Could not convert string 'x'"),
         ("up = UP", "cannot tell the columns"),
+        ("list_filter(items, x -> x > 0) = []", 'A lambda is written "lambda x'),
+        pytest.param(" + ".join(["id"] * 300) + " > 0", "depth limit of 200 exceeded", id="deep"),
         ("id country", "gives its result a name"),
         ("country.lower() = 'no'", "Write lower(x)"),
         ("true, false", "more than one expression"),
@@ -80,6 +84,7 @@ def test_a_mistake_in_a_condition_is_found_before_any_row_is_read(data, where, m
         ({"expr": "{'a': id}", "type": "int64"}, "gives json"),
         ({"expr": "NULL"}, 'Give the output a "type"'),
         ({"expr": "id::BIGNUM"}, "which no output can hold"),
+        ({"expr": "md5_number(country)"}, "UHUGEINT, which no output can hold"),
         ({"expr": "renamed"}, "stored columns, not outputs"),
     ],
 )
@@ -92,7 +97,7 @@ def test_a_mistake_in_an_expression_names_its_output(data, keys, message):
 def test_the_engine_itself_reads_no_file_and_loads_no_extension(data):
     with engine.new_cursor() as cursor:
         for statement in f"FROM '{data}'", "LOAD spatial", "SET enable_external_access = true":
-            with pytest.raises(engine.library().Error, match=r"disabled|locked"):
+            with pytest.raises(engine.library().Error, match=r"disabled|Cannot enable external access"):
                 cursor.execute(statement).fetchall()
 
 
@@ -165,3 +170,11 @@ def test_an_incremental_job_reports_an_edit_and_passes_a_night_without_rows(tmp_
     assert 'output "x": saved "int64 from 100 // x", current "double from x / 2"' in edited
     job(tmp_path, incremental=True).export()
     assert snapshots.values(project) == {1: 25, 2: 20}
+
+
+def test_read_example_queries_takes_both(tmp_path):
+    path = parquet(tmp_path / "a.parquet", id=[1, 2, 3])
+    transform = ReadExampleQueries(path, {"half": {"expr": "id / 2"}}, where="id > 1")
+    assert [one.to_pydict() for one in collect(lambda pipeline: pipeline | transform)] == [
+        {"half": [1.0, 1.5]}
+    ]

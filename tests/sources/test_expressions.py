@@ -1,18 +1,23 @@
 """`where` and `expr` over each kind of source: their values, their types and their rejects."""
 
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
+import deltalake
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
+import tensorflow as tf
 
 from slicebeam import query
 from slicebeam.errors import DataError
+from slicebeam.query._formats.records.tfrecord import write_records
 from slicebeam.query._sources import computed as computed_module
 from tests.support import formats
 from tests.support.expressions import computed, parquet, read
@@ -89,7 +94,20 @@ def typed(tmp_path_factory):
         ("price + 0.1 = 0.3", "bool", [False, True, None]),
         ("half * 2", "float", [1.0, 3.0, 5.0]),
         ("home.city || home.at.lat", "string", ["Oslo60.0", "Rome42.0", None]),
+        ("CASE 'é' || Home . \"city\" WHEN 'éOslo' THEN 1 WHEN 'éRome' THEN 2 END", "int32", [1, 2, None]),
+        pytest.param(" + ".join(["home.at.lat / 2"] * 180), "double", [5400.0, 3780.0, None], id="long"),
         ("list_sum([n * 2 FOR n IN items IF n > 1])", "int64", [10, None, None]),
+        ("prefs['k']", "int64", [1, None, None]),
+        ("home IS NULL", "bool", [False, False, True]),
+        ("items[:2]", "int64[]", [[1, 2], [], None]),
+        ("string_split(text, '7')", "string[]", [["a"], ["", ""], None]),
+        (
+            "{'b': n, 'a': [text]}",
+            "json",
+            ['{"a":["a"],"b":1}', '{"a":["7"],"b":3}', '{"a":[null],"b":null}'],
+        ),
+        ("home.at", "json", ['{"lat":60.0}', '{"lat":42.0}', None]),
+        ("doc.a", "json", ['{"b":5}', None, None]),
         ("items[-1]", "int64", [3, None, None]),
         ("list_dot_product(pair, pair)", "float", [5.0, 25.0, None]),
         ("(doc -> 'a' ->> 'b')::INT", "int32", [5, None, None]),
@@ -288,3 +306,34 @@ def test_sql_sees_labels(tmp_path):
     outputs = {"norm": {"expr": "sqrt(list_dot_product(values, values))"}}
     found = read(tmp_path / "a.npy", "word <> '<pad>'", outputs, labels={"word": str(tmp_path / "words.txt")})
     assert found.columns == {"norm": [5.0, 2.0], "word": ["a", "c"]}
+
+
+def test_a_table_is_judged_by_its_schema_and_keeps_its_partitions(tmp_path):
+    seen = pa.array([datetime(2024, 1, day, tzinfo=UTC) for day in (1, 2, 3)])
+    home = [{"city": "Oslo"}, None, {"city": "Rome"}]
+    table = pa.table({"id": [1, 2, 3], "seen": seen, "home": home, "day": [date(2024, 1, 1)] * 3})
+    deltalake.write_deltalake(tmp_path, table, partition_by=["day"])
+    outputs = {"id": "int64", "tag": {"expr": "home.city || (seen::DATE - day)"}}
+    found = read(tmp_path, "home IS NOT NULL AND seen >= DATE '2024-01-02'", outputs)
+    assert (found.columns, found.filtered) == ({"id": [3], "tag": ["Rome2"]}, 2)
+
+
+def test_a_list_of_csv_or_of_examples_is_a_list_in_sql(tmp_path):
+    (tmp_path / "a.csv").write_text('id,items\n1,"[1, 2]"\n2,[3]\n3,[oops]\n')
+    found = read(tmp_path / "a.csv", "len(items) > 1", {"items": {"type": "int64", "list": True}})
+    assert (found.columns, found.filtered, found.rejected_rows) == ({"items": [[1, 2]]}, 1, [2])
+    examples = [tf.train.Example() for _ in range(2)]
+    for example, words in zip(examples, ([b"a", b"b"], [b"c"]), strict=True):
+        example.features.feature["words"].bytes_list.value.extend(words)
+    write_records(str(tmp_path / "examples"), [one.SerializeToString() for one in examples])
+    assert computed(tmp_path / "examples", "[upper(one) FOR one IN words]") == (
+        "string[]",
+        [["A", "B"], ["C"]],
+    )
+
+
+def test_a_database_runs_through_the_same_sql(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as database:
+        database.executescript("CREATE TABLE t (id INT, n INT); INSERT INTO t VALUES (1, 0), (2, 5), (3, 0)")
+    found = read(f"sqlite:{tmp_path}/a.db", "id > 1", {"q": {"expr": "10 // n"}}, sql="SELECT * FROM t")
+    assert (found.columns, found.filtered, found.rejected_rows) == ({"q": [2]}, 1, [2])

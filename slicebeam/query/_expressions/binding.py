@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 WHERE = ("where",)
 # Types that would reach Arrow as DuckDB's own bytes, or without their zone.
-_OPAQUE = {"bit", "bignum", "variant", "geometry", "union", "interval", "time with time zone"}
+_OPAQUE = {"bit", "uhugeint", "bignum", "variant", "geometry", "union", "interval", "time with time zone"}
 _CORRECT = "Correct it, or cast a column, as in x::DATE."
 
 
@@ -35,10 +35,12 @@ def unknown_column(
     name = ".".join(reference)
     if is_keyword(cursor, reference):
         return _unstable(parsed, name)
-    return parsed.error(
-        f"there is no column {quote(name)}",
-        f"{suggest(name, columns)} An expression sees stored columns, not outputs, and text goes in 'single quotes'.",
+    hint = (
+        'A lambda is written "lambda x: x + 1".'
+        if any(node.get("syntax_type") == "SINGLE_ARROW" for node in nodes(parsed.root))
+        else "An expression sees stored columns, not outputs, and text goes in 'single quotes'."
     )
+    return parsed.error(f"there is no column {quote(name)}", f"{suggest(name, columns)} {hint}")
 
 
 def is_keyword(cursor: "Cursor", reference: Reference) -> bool:
@@ -53,8 +55,8 @@ def is_keyword(cursor: "Cursor", reference: Reference) -> bool:
 def bind(
     cursor: "Cursor", parsed: Parsed, renamed: Mapping[Reference, Reference], known: Mapping[str, Input]
 ) -> Expression:
-    inputs = [known[name] for name in dict.fromkeys(renamed[one][0] for one in parsed.references())]
-    sql = parsed.sql(cursor, renamed)
+    inputs = [known[name] for name in dict.fromkeys(renamed[one][0] for one in parsed.references)]
+    sql = parsed.sql(renamed)
     nulls = input_table({one.column: pa.nulls(1, one.type) for one in inputs}, 1)
     types = ""
     try:
@@ -74,6 +76,8 @@ def bind(
             sql = f"CASE WHEN {sql} THEN true ELSE false END"
         elif result.id == "interval":
             sql = f"epoch_us({sql})"
+        elif result.id == "hugeint":  # Arrow's decimal is a little narrower.
+            sql = f"{sql}::DECIMAL(38, 0)"
         elif _OPAQUE.intersection(_type_ids(result)):
             raise parsed.error(f"this gives {result}, which no output can hold", "Cast it, as in x::VARCHAR.")
         [struct] = cursor.sql(f"SELECT {guarded(sql)} FROM row").to_arrow_table().schema.types

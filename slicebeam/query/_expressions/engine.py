@@ -23,8 +23,8 @@ _CONFIG = {
     "threads": 1,
     "arrow_large_buffer_size": True,
 }
-# The defaults of these two come from the machine's time zone and language.
-_SETTINGS = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET lock_configuration = true"
+# The default zone and calendar are the machine's. A deeper expression's tree would overflow Python's stack.
+_SETTINGS = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET max_expression_depth = 200"
 _SHOWN_CHARACTERS = 300
 
 
@@ -34,20 +34,20 @@ def library() -> ModuleType:
 
 def new_cursor() -> "Cursor":
     """One thread's connection, which is to be closed."""
-    return _database(os.getpid()).cursor()
+    cursor = _database(os.getpid()).cursor()
+    cursor.execute(_SETTINGS).fetchall()
+    return cursor
 
 
 @cache
 def _database(process: int) -> "Cursor":
     """Starting one costs as much as a million rows do, so each process keeps its own."""
-    database = library().connect(config=_CONFIG)
-    database.execute(_SETTINGS).fetchall()
-    return database
+    return library().connect(config=_CONFIG)
 
 
 def complaint(error: Exception | str) -> str:
     """DuckDB's message as one line, without the statement that it quotes or its advice on settings."""
     first, _, rest = str(error).partition("\n")
-    first = re.sub(r"^[A-Za-z ]+ Error: |\. Use TRY\(.*", "", first)
+    first = re.sub(r"^[A-Za-z ]+ Error: |\. Use (TRY\(|\"SET ).*", "", first)
     guess = f" {rest.splitlines()[0]}" if rest.startswith("Did you mean") else ""
     return printable((first + guess)[:_SHOWN_CHARACTERS]).rstrip(".!")

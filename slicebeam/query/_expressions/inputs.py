@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from slicebeam._columns import casting, time_columns
-from slicebeam._columns.types import ARROW_TYPES, ValueType
+from slicebeam._columns.types import ARROW_TYPES, TYPE_NAMES, ValueType
 from slicebeam.query._expressions.syntax import Reference
 
 _TIMES = {"date": pa.date32(), "time": pa.time64("us"), "duration": pa.duration("us")}
@@ -27,10 +27,14 @@ class Input:
             stored = stored.dictionary_decode()
         if pa.types.is_null(self.type) or _time_kind(stored.type) != _time_kind(self.type):
             raise casting.Mismatch(f"has the type {stored.type}")
-        if name := next((name for name, arrow in ARROW_TYPES.items() if arrow == self.type), None):
-            return casting.cast(stored, ValueType(name), uint64_as_bits)
-        if stored.type == self.type:
-            return stored, {}
+        if self.type in TYPE_NAMES:
+            return casting.cast(stored, ValueType(TYPE_NAMES[self.type]), uint64_as_bits)
+        if isinstance(self.type, pa.JsonType):
+            texts, misfits = casting.cast(stored, ValueType("string"))
+            return self.type.wrap_array(texts), misfits
+        if pa.types.is_large_list(self.type) and self.type.value_type in TYPE_NAMES:
+            if casting.own_type(stored.type) == "string":  # A JSON array, as CSV holds a list.
+                return casting.cast(stored, ValueType(TYPE_NAMES[self.type.value_type], is_list=True))
         if pa.types.is_temporal(self.type) and self.type != pa.date32():
             counts, misfits = casting.cast(stored, ValueType("int64"))
             return counts.view(self.type), misfits
@@ -53,7 +57,7 @@ def resolve(reference: Reference, columns: Iterable[str]) -> Reference | None:
 
 def sql_type(kind: ValueType, stored: pa.DataType) -> pa.DataType:
     """`kind` holds the column in all files. `stored` is its type in one, which tells a time or a decimal apart."""
-    if kind.name == "json":
+    if kind.name == "json" or isinstance(stored, pa.JsonType):
         return stored if pa.types.is_nested(stored) else pa.json_(pa.large_string())
     if isinstance(stored, pa.UuidType):
         return stored
@@ -77,11 +81,11 @@ def _time_kind(arrow: pa.DataType) -> str:
 
 
 def _cast(stored: pa.Array, arrow: pa.DataType) -> tuple[pa.Array, casting.Misfits]:
-    """For decimals, lists and nested values."""
-    if isinstance(stored.type, pa.BaseExtensionType):
+    """For dates, decimals, lists and nested values. DuckDB trusts that the text within them is UTF-8."""
+    if isinstance(stored.type, pa.BaseExtensionType) and stored.type != arrow:
         stored = stored.storage
     try:
-        unfit = casting.failing_rows(stored, lambda part: part.cast(arrow))
+        unfit = casting.failing_rows(stored, lambda part: part.cast(arrow).validate(full=True))
         converted = stored.cast(arrow, safe=not unfit)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowInvalid):
         raise casting.Mismatch(f"has the type {stored.type}") from None

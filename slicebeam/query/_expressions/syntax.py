@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from slicebeam._base.text import printable
@@ -19,6 +20,7 @@ Location = tuple[str, ...]
 Reference = tuple[str, ...]
 
 ONE_ROW = "An expression sees one row, and gives one value. Join and aggregate where the data is made."
+_SELECT = "SELECT "
 _REFUSED = {
     "SUBQUERY": ("a subquery", ONE_ROW),
     "WINDOW": ("a window function", ONE_ROW),
@@ -42,40 +44,41 @@ class ExpressionError(JobError):
 @dataclass(frozen=True)
 class Parsed:
     location: Location
-    # The text of the tree of `SELECT expression`.
-    tree: str
+    text: str
+    # Of `SELECT text`.
+    tree: Node
 
     @property
     def root(self) -> Node:
-        return _selected(json.loads(self.tree))[0]
+        return _selected(self.tree)[0]
 
+    @cached_property
     def references(self) -> list[Reference]:
         return list(dict.fromkeys(tuple(node["column_names"]) for node in column_nodes(self.root)))
 
-    def sql(self, cursor: "Cursor", renamed: Mapping[Reference, Reference]) -> str:
-        """DuckDB's own spelling, which has no comments and so can stand inside another statement."""
-        tree = json.loads(self.tree)
-        for node in column_nodes(_selected(tree)[0]):
-            node["column_names"] = renamed[tuple(node["column_names"])]
-        [(text,)] = cursor.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()
-        return f"({text.removeprefix('SELECT ')})"
+    def sql(self, renamed: Mapping[Reference, Reference]) -> str:
+        """The text with each dotted name respelled, and ready to stand inside another statement."""
+        dotted = {
+            one["query_location"]: one for one in column_nodes(self.root) if len(one["column_names"]) > 1
+        }
+        text = (_SELECT + self.text).encode()
+        for start, node in sorted(dotted.items(), reverse=True):
+            parts = ('"{}"'.format(part.replace('"', '""')) for part in renamed[tuple(node["column_names"])])
+            text = text[:start] + ".".join(parts).encode() + text[start + node["query_location_length"] :]
+        return f"({text.decode().removeprefix(_SELECT)}\n)"  # It may end in a comment.
 
     def error(self, cause: str, remedy: str) -> ExpressionError:
         return ExpressionError(self.location, f"{cause}.\n{remedy}")
 
 
 def parse(cursor: "Cursor", text: str, location: Location) -> Parsed:
-    parsed = Parsed(location, _tree(cursor, text))
-    try:
-        tree = json.loads(parsed.tree)
-    except RecursionError:
-        raise parsed.error("this nests too deeply", "Make it simpler.") from None
+    parsed = Parsed(location, text, tree := _tree(cursor, text))
     if tree.get("error_type") == "parser":
         raise parsed.error(
             f"this is not valid SQL ({complaint(tree['error_message'])})",
             "Write one DuckDB expression, with text in 'single quotes' and odd names in \"double quotes\".",
         )
-    if tree["error"] or len(_selected(tree)) != 1 or _frame(tree) != _frame(json.loads(_tree(cursor, "1"))):
+    if tree["error"] or len(_selected(tree)) != 1 or _frame(tree) != _frame(_tree(cursor, "1")):
         raise parsed.error(
             "this is more than one expression",
             "Write only what would follow WHERE or SELECT: no list, clause or second statement.",
@@ -120,8 +123,8 @@ def _scoped(tree: Any, parameters: Collection[str]) -> Iterator[tuple[Node, set[
             stack += [(child, bound) for child in reversed(node)]
 
 
-def _tree(cursor: "Cursor", text: str) -> str:
-    return cursor.execute("SELECT json_serialize_sql(?)", [f"SELECT {text}"]).fetchall()[0][0]
+def _tree(cursor: "Cursor", text: str) -> Node:
+    return json.loads(cursor.execute("SELECT json_serialize_sql(?)", [f"{_SELECT}{text}"]).fetchall()[0][0])
 
 
 def _selected(tree: Node) -> list[Node]:

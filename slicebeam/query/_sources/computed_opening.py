@@ -13,6 +13,7 @@ from slicebeam.query._expressions.evaluation import Expression
 from slicebeam.query._expressions.functions import Catalog
 from slicebeam.query._expressions.inputs import resolve
 from slicebeam.query._expressions.syntax import Location, Parsed, Reference, parse
+from slicebeam.query._formats.arrow_columns import enclosing
 from slicebeam.query._interface.file_format import MAX_WIDTH, ColumnTypes, Unusable
 from slicebeam.query._interface.source import Declared, InputFile, Source
 from slicebeam.query._sources.as_rows import unconverted, with_only, with_outputs
@@ -87,7 +88,7 @@ def _open(
     cursor: "Cursor", open_stored: OpenStored, every: Collection[Parsed], declared: Sequence[Declared] | None
 ) -> tuple[Source, ColumnTypes, dict[Reference, Reference]]:
     """Also returns what each name in the SQL stands for: a column, and maybe fields of its value."""
-    users = {reference: parsed for parsed in reversed(list(every)) for reference in parsed.references()}
+    users = {reference: parsed for parsed in reversed(list(every)) for reference in parsed.references}
     sought = sorted({".".join(one) for one in users} - IMPLICIT_TYPES.keys())
     if (
         declared is not None
@@ -100,10 +101,19 @@ def _open(
         )
     source, columns = open_stored(sought)
     known = [*columns, *IMPLICIT_TYPES]
-    renamed = {one: resolve(one, known) or (".".join(one),) for one in users}
+    structs = {outer for name in columns for outer in enclosing(name)} - columns.keys()
+    renamed = {
+        one: resolve(one, [*known, *(name for name in structs if name.lower() == ".".join(one).lower())])
+        or (".".join(one),)
+        for one in users
+    }
     for reference, (name, *_) in renamed.items():
         is_excused = not columns or _is_optional(name, every, renamed, declared)
-        if name not in known and (not is_excused or binding.is_keyword(cursor, reference)):
+        if (
+            name not in known
+            and name not in structs
+            and (not is_excused or binding.is_keyword(cursor, reference))
+        ):
             raise binding.unknown_column(cursor, users[reference], reference, known)
         if twin := next(
             (new[0] for new in renamed.values() if new[0] != name and new[0].lower() == name.lower()), None
@@ -114,7 +124,8 @@ def _open(
     found = sorted({new[0] for new in renamed.values()} - IMPLICIT_TYPES.keys())
     if declared is not None and not set(found) <= set(sought):
         source, columns = open_stored(found)
-    return source, columns, renamed
+    # A format gives a whole struct only to a json output.
+    return source, {**dict.fromkeys(structs.intersection(found), ValueType("json")), **columns}, renamed
 
 
 def _is_optional(
@@ -125,7 +136,7 @@ def _is_optional(
 ) -> bool:
     """It is if an optional output is that column, or if only the expressions of optional outputs use it."""
     optional = [one for one in declared or () if one.optional]
-    users = {one.location for one in every if any(renamed[name][0] == column for name in one.references())}
+    users = {one.location for one in every if any(renamed[name][0] == column for name in one.references)}
     return any(one.column == column and not one.expr for one in optional) or users <= set(
         map(_location, optional)
     )
