@@ -106,7 +106,7 @@ def typed(tmp_path_factory):
             "json",
             ['{"a":["a"],"b":1}', '{"a":["7"],"b":3}', '{"a":[null],"b":null}'],
         ),
-        ("home.at", "json", ['{"lat":60.0}', '{"lat":42.0}', None]),
+        ("home.at", "json", ['{"lat":60}', '{"lat":42}', None]),
         ("doc.a", "json", ['{"b":5}', None, None]),
         ("items[-1]", "int64", [3, None, None]),
         ("list_dot_product(pair, pair)", "float", [5.0, 25.0, None]),
@@ -337,3 +337,20 @@ def test_a_database_runs_through_the_same_sql(tmp_path):
         database.executescript("CREATE TABLE t (id INT, n INT); INSERT INTO t VALUES (1, 0), (2, 5), (3, 0)")
     found = read(f"sqlite:{tmp_path}/a.db", "id > 1", {"q": {"expr": "10 // n"}}, sql="SELECT * FROM t")
     assert (found.columns, found.filtered, found.rejected_rows) == ({"q": [2]}, 1, [2])
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv", "results"])
+def test_a_folder_of_dates_is_a_date_in_sql_and_text_as_an_output(tmp_path, format):
+    for id, day in enumerate(["2024-01-31", "2024-02-01", "2024-02-30", "__HIVE_DEFAULT_PARTITION__"]):
+        formats.write(format, tmp_path / f"day={day}/a", id=[id])
+    found = read(tmp_path, "day >= DATE '2024-02-01' AND day < '2024-03-01'", {"id": None, "day": None})
+    assert (found.columns, found.filtered) == ({"id": [1], "day": ["2024-02-01"]}, 2)
+    assert [one.place.file for one in found.rejects] == [f"{tmp_path}/day=2024-02-30/a"]
+
+
+def test_a_struct_that_gains_a_field_is_not_cut_in_silence(tmp_path):
+    parquet(tmp_path / "a.parquet", home=[{"city": "Oslo"}])
+    parquet(tmp_path / "b.parquet", home=[{"city": "Rome", "zip": 118}])
+    assert computed(tmp_path, "home.city") == ("string", ["Oslo", "Rome"])
+    with pytest.raises(DataError, match=r'b\.parquet: column "home" has the type struct<city: string, zip'):
+        computed(tmp_path, "home")

@@ -1,11 +1,12 @@
 """The stored columns that expressions use. Each has one type in SQL, whichever way a file stores it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
-from slicebeam._columns import casting, time_columns
+from slicebeam._columns import arrays, casting, time_columns
 from slicebeam._columns.types import ARROW_TYPES, TYPE_NAMES, ValueType
 from slicebeam.query._expressions.syntax import Reference
 
@@ -25,6 +26,8 @@ class Input:
             return pa.nulls(len(stored), self.type), {}
         if pa.types.is_dictionary(stored.type):
             stored = stored.dictionary_decode()
+        if self.type == pa.date32() and stored.type in (pa.large_binary(), pa.large_string()):
+            return _cast(stored.view(pa.large_string()), self.type)  # The name of a folder.
         if pa.types.is_null(self.type) or _time_kind(stored.type) != _time_kind(self.type):
             raise casting.Mismatch(f"has the type {stored.type}")
         if self.type in TYPE_NAMES:
@@ -32,9 +35,9 @@ class Input:
         if isinstance(self.type, pa.JsonType):
             texts, misfits = casting.cast(stored, ValueType("string"))
             return self.type.wrap_array(texts), misfits
-        if pa.types.is_large_list(self.type) and self.type.value_type in TYPE_NAMES:
-            if casting.own_type(stored.type) == "string":  # A JSON array, as CSV holds a list.
-                return casting.cast(stored, ValueType(TYPE_NAMES[self.type.value_type], is_list=True))
+        values = pa.types.is_large_list(self.type) and TYPE_NAMES.get(self.type.value_type)
+        if values and casting.own_type(stored.type) == "string":  # A JSON array, as CSV holds a list.
+            return casting.cast(stored, ValueType(values, is_list=True))
         if pa.types.is_temporal(self.type) and self.type != pa.date32():
             counts, misfits = casting.cast(stored, ValueType("int64"))
             return counts.view(self.type), misfits
@@ -84,12 +87,26 @@ def _cast(stored: pa.Array, arrow: pa.DataType) -> tuple[pa.Array, casting.Misfi
     """For dates, decimals, lists and nested values. DuckDB trusts that the text within them is UTF-8."""
     if isinstance(stored.type, pa.BaseExtensionType) and stored.type != arrow:
         stored = stored.storage
+    if not set(_struct_fields(stored.type)) <= set(_struct_fields(arrow)):  # Arrow would drop the others.
+        raise casting.Mismatch(f"has the type {stored.type}")
     try:
         unfit = casting.failing_rows(stored, lambda part: part.cast(arrow).validate(full=True))
-        converted = stored.cast(arrow, safe=not unfit)
+        if unfit:
+            rows = np.arange(len(stored))
+            stored = stored.take(arrays.with_validity(arrays.from_numpy(rows), ~np.isin(rows, unfit)))
+        converted = stored.cast(arrow)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowInvalid):
         raise casting.Mismatch(f"has the type {stored.type}") from None
     return converted, dict.fromkeys(unfit, f"holds a value that {arrow}, its type in SQL, cannot hold")
+
+
+def _struct_fields(arrow: pa.DataType, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """The path of each, at any depth."""
+    for field in map(arrow.field, range(arrow.num_fields)):
+        path = (*above, field.name) if pa.types.is_struct(arrow) else above
+        if path:
+            yield path
+        yield from _struct_fields(field.type, path)
 
 
 def input_table(columns: Mapping[str, pa.Array | pa.ChunkedArray], rows: int) -> pa.Table:

@@ -1,5 +1,6 @@
 """Adds to a source the columns that a query's SQL uses, and finds the type that each has there."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -11,14 +12,16 @@ from slicebeam._columns.types import Output, ValueType
 from slicebeam.errors import DataError
 from slicebeam.query._expressions.inputs import Input, sql_type
 from slicebeam.query._formats.common_type import ONLY_NULLS
+from slicebeam.query._formats.partition_folders import partitions
 from slicebeam.query._interface.file_format import ColumnTypes, OpenRequest, Unusable
 from slicebeam.query._interface.source import Declared, InputFile, Source, Span
-from slicebeam.query._sources.as_rows import with_outputs
+from slicebeam.query._sources.as_rows import folder_types, with_outputs
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES, WithImplicitColumns
 from slicebeam.query._sources.tabular import TabularSource, completed
 
 # Writers guess the type of a column of nulls, so this many files are searched for one with a value.
 _SAMPLED_FILES = 20
+_DATE = re.compile(rb"\d{4}-\d\d-\d\d")
 # A number in text is parsed at full width, whatever its output keeps of it.
 _WIDEST = {"int32": "int64", "float": "double"}
 
@@ -78,6 +81,7 @@ def with_inputs(
     if stored is None:
         return source, None
     types = {one.column: sql_type(one.type, stored.get(one.column, pa.null())) for one in typed}
+    types |= {column: pa.date32() for column in types if _is_date_folder(source, files, column)}
     return source, {
         column: Input(column, one.name, types.get(column, pa.null())) for column, one in outputs.items()
     }
@@ -94,6 +98,15 @@ def _output(source: Source, column: str, kind: ValueType | Unusable, is_optional
     return Output(
         name, column, kind if isinstance(kind, ValueType) else ValueType("bytes"), False, is_optional
     )
+
+
+def _is_date_folder(source: Source, files: Sequence[InputFile], column: str) -> bool:
+    """As an output it is text, but SQL compares it with dates, as it does in DuckDB and in Spark."""
+    inner = source.stored if isinstance(source, WithImplicitColumns) else source
+    if column not in (inner.unstored if isinstance(inner, TabularSource) else folder_types(inner)):
+        return False
+    values = {partitions(file).get(column) for file in files} - {None}
+    return bool(values) and all(value and _DATE.fullmatch(value) for value in values)
 
 
 def _stored_types(
