@@ -6,7 +6,8 @@ import pytest
 import yaml
 from safetensors.numpy import save_file
 
-from tests.support.file_formats import write_arrow, write_avro, write_jsonl
+from tests.support import counting_storage
+from tests.support.file_formats import read_split, write_arrow, write_avro, write_jsonl
 from tests.support.jobs import Project, slicebeam
 from tests.support.results import read_columns
 
@@ -39,6 +40,16 @@ def test_the_job_that_init_writes_exports_the_file(tmp_path, format):
     assert project.run("verify").status == 0
 
 
-def test_a_file_in_a_bucket_is_read_alike(tmp_path, bucket, format):
-    bucket.upload(tmp_path / "data", "data")
-    assert read_columns(f"{bucket.url}/data")["values"] == VALUES.tolist()
+def test_a_file_in_a_bucket_is_read_alike(tmp_path, format):
+    with counting_storage.running() as store:
+        store.put("data/a", next((tmp_path / "data").glob("*/*")).read_bytes())
+        columns = read_split(f"{counting_storage.URL}/data", 100)[1]
+    assert columns == {"values": VALUES.tolist(), "_row": list(range(20))}
+
+
+def test_where_sees_a_label_that_is_the_only_output(tmp_path, format):
+    (tmp_path / "vocab.txt").write_text("".join(f"w{row}\n" for row in range(20)))
+    query = {"source": "data", "labels": {"word": "vocab.txt"}, "where": "word LIKE '%7'", "outputs": {"word": "string"}}
+    project = Project(tmp_path, queries=[query], rows=None)
+    assert project.export()["rows_filtered"] == 18
+    assert read_columns(project.output)["word"] == ["w7", "w17"]

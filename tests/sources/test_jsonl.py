@@ -170,3 +170,9 @@ def test_arrow_and_the_reader_by_line_agree(tmp_path, monkeypatch, seed):
     assert set(with_arrow[0]["time"]) == {1_000_000, 3_600_000_000, None}
     monkeypatch.setattr(by_block, "parse_block", lambda *_, **__: None)
     assert read() == with_arrow
+
+
+def test_a_time_that_is_also_wanted_as_text_never_becomes_digits(tmp_path):
+    declared = declare(at="int64", text={"column": "at", "type": "string"})
+    with pytest.raises(DataError, match='holds "2024-05-01", which int64 cannot hold'):
+        read_columns(write(tmp_path, {"at": "2024-05-01"}), declared)

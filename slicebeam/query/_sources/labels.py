@@ -57,7 +57,7 @@ class LabelledFormat(Format):
             if one.count != rows:
                 raise DataError(
                     f"{one.file.path}: it has {plural(one.count, 'label')}, but {span.file.path} has "
-                    f"{plural(rows, 'row')}.\nGive each row one line, with no header, and write both files together."
+                    f"{plural(rows, 'row')}.\nGive each row one line, with no header and no stray line of spaces."
                 )
 
 

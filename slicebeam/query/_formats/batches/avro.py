@@ -11,7 +11,6 @@ import fastavro
 import pyarrow as pa
 
 from slicebeam._base.extras import import_extra
-from slicebeam._base.sizes import BATCH_BYTES, BATCH_ROWS
 from slicebeam._base.text import printable, quote
 from slicebeam._storage import filesystem
 from slicebeam.errors import DataError, Error
@@ -23,7 +22,7 @@ from slicebeam.query._interface.source import InputFile
 # The module that fastavro needs for each codec that Python lacks.
 _CODEC_MODULES = {"snappy": "cramjam", "zstandard": "backports.zstd", "lz4": "lz4.block"}
 # Python's objects take many times the bytes that they are stored in.
-_HELD_BYTES = BATCH_BYTES // 8
+_HELD_BYTES, _HELD_ROWS = 1 << 20, 4_000
 
 
 def open_format(request: OpenRequest) -> tuple[Format, ColumnTypes]:
@@ -70,7 +69,7 @@ class _AvroFile(BatchFile):
             data = block.bytes_.getvalue()
             with self._explained(f"the block at offset {block.offset:,}"):
                 records += self._decode(block.num_records, data)
-            if (size := size + len(data)) >= _HELD_BYTES or len(records) >= BATCH_ROWS:
+            if (size := size + len(data)) >= _HELD_BYTES or len(records) >= _HELD_ROWS:
                 yield self._batch(records, wanted)
                 records, size = [], 0
         if records:

@@ -78,9 +78,15 @@ def _finite(text: str) -> float:
     return number
 
 
-def take_column(objects: Sequence[Mapping[str, Any]], name: str, kind: ValueType) -> tuple[pa.Array, Faults]:
+def take_column(
+    objects: Sequence[Mapping[str, Any]], name: str, kind: ValueType, takes_times: bool = False
+) -> tuple[pa.Array, Faults]:
     """The column in the values of this type, with a null for each fault. Lists are left at any length."""
-    convert: Callable[[Any], Any] = partial(_CONVERTERS[kind.name], kind.name)
+    convert: Callable[[Any], Any] = (
+        _integer_or_time
+        if takes_times and kind.name == "int64"
+        else partial(_CONVERTERS[kind.name], kind.name)
+    )
     arrow = pa.float64() if kind.name == "float" else ARROW_TYPES[kind.name]
     if not kind.is_scalar:
         convert, arrow = partial(_list, convert), pa.list_(arrow)
@@ -123,9 +129,13 @@ def _list(convert: Callable[[Any], Any], value: Any) -> list[Any]:
     return [None if one is None else convert(one) for one in value]
 
 
-def _integer(name: str, value: Any) -> int:
-    if type(value) is str and name == "int64" and (times := iso_times(text_column([value]))) is not None:
+def _integer_or_time(value: Any) -> int:
+    if type(value) is str and (times := iso_times(text_column([value]))) is not None:
         return times[0].as_py()
+    return _integer("int64", value)
+
+
+def _integer(name: str, value: Any) -> int:
     # pandas writes integers as 1.0 where a column has nulls.
     is_whole = type(value) is float and value.is_integer() and abs(value) < EXACT_BELOW["double"]
     if (type(value) is int or is_whole) and int(value) in _RANGES[name]:

@@ -1,6 +1,6 @@
 """The `jsonl` format. A span counts bytes, and `first_record` the records before it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -49,7 +49,8 @@ class JsonLinesFormat(Format):
 
     def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[RawBatch]:
         ordered = sorted(outputs, key=lambda output: _SHARED_ORDER.index(output.type.name))
-        parser = _Parser({output.column: output.type for output in ordered})
+        as_text = {output.column for output in outputs if output.type.is_text}
+        parser = _Parser({output.column: output.type for output in ordered}, as_text)
         row, line, before = span.first_record, 1, cache(partial(lines_before, span))
         for records in read_records(span, _FIRST_BYTES):
             columns, faults = parser.by_block(records) or parser.by_line(records)
@@ -70,8 +71,10 @@ class JsonLinesFormat(Format):
 class _Parser:
     """Gives the same columns by block as by line."""
 
-    def __init__(self, kinds: Mapping[str, ValueType]) -> None:
+    def __init__(self, kinds: Mapping[str, ValueType], as_text: Collection[str]) -> None:
         self._kinds = kinds
+        # These are not read as times, or their text would become the digits of microseconds.
+        self._as_text = as_text
         # Arrow takes a column in one JSON type, which need not be the output's: as for times, written as text.
         self._written = {
             name: "double" if kind.name == "float" else kind.name for name, kind in kinds.items()
@@ -116,7 +119,7 @@ class _Parser:
         objects, faults = by_line.parse_lines(records.texts)
         columns = {}
         for name, kind in self._kinds.items():
-            columns[name], found = by_line.take_column(objects, name, kind)
+            columns[name], found = by_line.take_column(objects, name, kind, name not in self._as_text)
             faults = found | faults
             if kind.is_scalar and (first := pc.index(columns[name].is_valid(), True).as_py()) >= 0:
                 self._learn(name, kind, by_line.value_of(objects[first], name))

@@ -124,8 +124,9 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 def _times(values: NDArray[Any]) -> pa.Array:
-    """As durations, since both kinds of times become microseconds. NaT is a null."""
+    """NaT is a null."""
     unit, counts = np.datetime_data(values.dtype)[0], values.view(values.dtype.str[0] + "i8")
     if unit == "D":  # Clipped, a count that would overflow is still too large for microseconds.
         unit, counts = "s", np.clip(counts, -(2**46), 2**46) * 86_400
-    return arrays.with_validity(flat_numbers(counts), ~np.isnat(values)).view(pa.duration(unit))
+    arrow = pa.timestamp(unit) if values.dtype.kind == "M" else pa.duration(unit)
+    return arrays.with_validity(flat_numbers(counts), ~np.isnat(values)).view(arrow)

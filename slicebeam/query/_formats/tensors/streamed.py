@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from slicebeam._base.sizes import BATCH_BYTES
 from slicebeam._columns import arrays
 from slicebeam._columns.batch import OnReject
 from slicebeam._columns.types import Output
@@ -23,6 +22,9 @@ from slicebeam.query._formats.tensors.tensor_format import (
 )
 from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequest, RawBatch
 from slicebeam.query._interface.source import InputFile, Span
+
+# Larger buffers come fresh from the system each time, which costs more than filling them.
+_READ_BYTES = 2 << 20
 
 
 class StreamedFile(Protocol):
@@ -70,7 +72,7 @@ class StreamedTensors(TensorFormat):
             rows = count_rows(tensors, path) if file.tensors else 0
             widths = {name: checked_type(one, name, path).width for name, one in tensors.items() if rows}
             end = rows if span.stop is None else min(span.stop, rows)
-            step = max(BATCH_BYTES // _row_bytes(file, tensors), 1)
+            step = max(_READ_BYTES // _row_bytes(file, tensors), 1)
             for start in range(span.start, end, step):
                 numbers = np.arange(start, min(start + step, end))
                 columns = {
