@@ -9,6 +9,7 @@ import pytest
 from slicebeam import DataError
 from slicebeam.query._formats.jsonl import by_block
 from tests.support.file_formats import declare, read_split, stored_types
+from tests.support.jobs import Project
 from tests.support.results import read_columns
 
 TEXT = '{"id": 1, "name": "Zoë\u2028", "at": {"x": 0.5}}\n{"id": 2, "name": null, "at": {"x": 2}}\n'
@@ -176,3 +177,28 @@ def test_a_time_that_is_also_wanted_as_text_never_becomes_digits(tmp_path):
     declared = declare(at="int64", text={"column": "at", "type": "string"})
     with pytest.raises(DataError, match='holds "2024-05-01", which int64 cannot hold'):
         read_columns(write(tmp_path, {"at": "2024-05-01"}), declared)
+
+
+def test_a_json_column_takes_any_value_and_rounds_no_integer(tmp_path):
+    write(
+        tmp_path,
+        {"a": {"z": 2**70 + 1, "b": [1.5, None]}},
+        {"a": "text"},
+        {"a": 1},
+        {"a": None},
+        {"a": [float("nan")]},
+    )
+    rejects = []
+    found = read_columns(tmp_path, declare(a="json"), rejects.append)["a"]
+    assert found == [f'{{"b":[1.5,null],"z":{2**70 + 1}}}', '"text"', "1", None]
+    assert [one.place.row for one in rejects] == [4]
+
+
+def test_a_snapshot_takes_no_bad_line_for_a_removal(tmp_path):
+    project = Project(tmp_path, queries=[{"source": "a"}], snapshot=True, max_rejected=2)
+    write(tmp_path, *({"id": row, "x": row} for row in range(4)))
+    project.export()
+    cells = project.cells()
+    write(tmp_path, {"id": 0, "x": 0}, {"id": 1, "x": "n/a"}, b'{"id": 2, "x', {"id": 3, "x": 3})
+    manifest = project.export()
+    assert (manifest["rows_unchanged"], manifest["rows_removed"], project.cells()) == (2, 0, cells)
