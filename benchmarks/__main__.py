@@ -8,7 +8,18 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks.harness import Comparison, describe_machine, print_comparisons, run_benchmark
 
 # Each is a module of this package with `run(bench)`. These yield the lines of one table.
-COMPARED = ["sink", "tensors", "sources", "file_formats", "lakes", "expressions", "commands", "checks", "pipelines", "reader"]
+COMPARED = [
+    "sink",
+    "tensors",
+    "sources",
+    "file_formats",
+    "lakes",
+    "expressions",
+    "commands",
+    "checks",
+    "pipelines",
+    "reader",
+]
 # These print tables of their own, and run only when they are named.
 OTHERS = ["rate", "overload", "incremental", "sparse", "scale", "snapshot", "publish", "planning", "storage"]
 

@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+import sqlite3
 
 import apache_beam as beam
 import numpy as np
@@ -90,7 +91,9 @@ def test_each_worker_reads_its_own_part_of_a_long_vocabulary(tmp_path):
     assert read(tmp_path, declared=declare(word="string"), shard_bytes=100_000) == {"word": words}
 
 
-@pytest.mark.parametrize("format", ["parquet", "csv", "fcv1", write_arrow, write_avro, write_jsonl])
+@pytest.mark.parametrize(
+    "format", ["parquet", "csv", "fcv1", "checkpoint", write_arrow, write_avro, write_jsonl]
+)
 @pytest.mark.parametrize("names", [["id"], ["word"]])
 def test_rejected_rows_keep_their_lines_in_any_format(tmp_path, format, names):
     write(tmp_path)
@@ -146,3 +149,9 @@ def test_the_transform_takes_labels(tmp_path):
     with beam.Pipeline(runner="FnApiRunner") as pipeline:
         batches = pipeline | ReadExampleQueries(tmp_path / "m.npy", labels={"word": tmp_path / "vocab.txt"})
         assert_that(batches | beam.FlatMap(lambda batch: batch["word"].to_pylist()), equal_to(WORDS))
+
+
+def test_a_database_has_no_order_to_label(tmp_path):
+    sqlite3.connect(tmp_path / "a.db").execute("CREATE TABLE t (a INTEGER)").connection.close()
+    with pytest.raises(JobError, match="no fixed order of rows"):
+        connect(SourceSpec("sqlite:a.db", str(tmp_path), sql="SELECT a FROM t", labels={"word": "vocab.txt"}))
