@@ -69,7 +69,9 @@ class BigQuery:
         for offset in range(request.offset, len(table), self.message_rows):
             self.before_message(context, number, offset)
             batch = pa.concat_batches(table.slice(offset, self.message_rows).to_batches())
+            schema = {"serialized_schema": table.schema.serialize().to_pybytes()}
             yield types.ReadRowsResponse(
+                arrow_schema=schema if offset == request.offset else None,
                 arrow_record_batch={"serialized_record_batch": batch.serialize().to_pybytes()},
                 row_count=len(batch) + self.miscount,
             )
