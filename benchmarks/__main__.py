@@ -14,6 +14,7 @@ COMPARED = [
     "sources",
     "file_formats",
     "lakes",
+    "databases",
     "expressions",
     "commands",
     "checks",

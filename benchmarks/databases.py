@@ -22,7 +22,14 @@ from benchmarks.harness import Bench, Comparison, measure_call, measure_with_mem
 from slicebeam._base.sizes import BATCH_ROWS
 from tests.support import databases, postgres
 
-_OUTPUTS = {"id": "int64", "seconds": "int64", "fare": "float", "miles": "double", "shared": "bool", "zone": "string"}
+_OUTPUTS = {
+    "id": "int64",
+    "seconds": "int64",
+    "fare": "float",
+    "miles": "double",
+    "shared": "bool",
+    "zone": "string",
+}
 Keys = dict[str, str]
 
 

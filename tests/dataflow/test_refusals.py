@@ -1,9 +1,11 @@
 """What Dataflow cannot run is refused before anything is staged or held."""
 
+import pyarrow as pa
 import pytest
 
 from slicebeam import JobError
 from slicebeam.pipeline import export
+from tests.support.databases import write_sqlite
 from tests.support.jobs import Project
 
 
@@ -17,6 +19,11 @@ def nothing_is_touched(project, service, bucket):
 def test_a_local_source_is_refused(project, flags, source):
     message = project.set(queries=[{"source": source}]).refused(2, *flags)
     assert f"{project.folder / source} is on this machine" in message
+
+
+def test_a_local_database_is_refused(project, flags, tmp_path):
+    keys = write_sqlite(pa.table({"id": [1]}), tmp_path)
+    assert f"{keys['source']} is on this machine" in project.set(queries=[keys]).refused(2, *flags)
 
 
 @pytest.mark.parametrize("command", ["export", "verify", "revert"])

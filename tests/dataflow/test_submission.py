@@ -9,6 +9,7 @@ from grpc import StatusCode
 from slicebeam._storage import filesystem
 from slicebeam.pipeline import export
 from tests.support.dataflow import staged_packages
+from tests.support.postgres import PASSWORD, USER
 from tests.support.proxy import Fault
 
 LINK = "https://console.cloud.google.com/dataflow/jobs/us-central1/job-0?project=test-project"
@@ -42,6 +43,22 @@ def test_our_package_is_staged_before_the_users_own(project, flags, service, tmp
     assert {"slicebeam/pipeline/_graph.py", "slicebeam/protos/plan_pb2.py"} < set(wheel.namelist())
     (metadata,) = [wheel.read(name) for name in wheel.namelist() if name.endswith("/METADATA")]
     assert b"Requires-Dist: pyarrow" in metadata and b"pytest" not in metadata
+
+
+def test_workers_get_the_extra_and_only_the_graph_has_a_databases_password(
+    project, flags, service, bucket, postgres_server, caplog
+):
+    query = {"source": postgres_server.url(f"{USER}:{PASSWORD}"), "sql": "SELECT 1 AS id, 'a' AS s"}
+    outcome = project.set(queries=[query], incremental=None).run("export", *flags)
+    assert project.cells() == {(b"k#1", "f:s"): b"a"}
+    said = outcome.stdout + outcome.stderr + caplog.text
+    assert "goes to the workers within the job's graph" in said and PASSWORD not in said
+    for name in bucket.names("out"):
+        assert PASSWORD.encode() not in filesystem.read_bytes(f"{bucket.url}/{name}")
+    (ours,) = [path for name, path in staged_packages(service.jobs[0]).items() if name.endswith(".whl")]
+    wheel = zipfile.ZipFile(io.BytesIO(filesystem.read_bytes(ours)))
+    (metadata,) = [wheel.read(name) for name in wheel.namelist() if name.endswith("/METADATA")]
+    assert b"Requires-Dist: adbc-driver-postgresql" in metadata
 
 
 def test_an_error_of_ours_fails_the_job_and_keeps_its_message_and_status(project, flags, service):

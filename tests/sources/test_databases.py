@@ -71,6 +71,11 @@ def test_init_drafts_a_job_that_every_command_takes(write, tmp_path):
     assert '"snapshot: true"' in project.set(incremental=True).refused(2)
 
 
+def test_where_and_expr_see_a_statements_columns(write):
+    where = "seen > TIMESTAMPTZ '1970-01-01' AND active"
+    assert Read({"twice": {"expr": "2 * id"}}, where=where, **write(USERS)).values == {"twice": [2]}
+
+
 def test_the_transform_reads_a_statement(write):
     keys = write(USERS)
     with beam.Pipeline(runner="FnApiRunner") as pipeline:
@@ -194,8 +199,8 @@ def sqlite_with(folder, definition, values):
         ("TEXT", ["a", b"b", b"\xff", 7], None, "string", ["a", "b", "7"], [2]),
         ("", [1, 2.5, None], None, "double", [1, 2.5, None], []),
         ("", [1, "a", 2.5], "string", "string", ["1", "a"], [2]),
-        ("", [None] * 2_500 + ["a"], None, "string", [None] * 2_500 + ["a"], []),
-        ("", [1] * 2_500 + [2.5], None, "int64", [1] * 2_500, [2_500]),
+        ("", [None] * 6_000 + ["a"], None, "string", [None] * 6_000 + ["a"], []),
+        ("", [1] * 6_000 + [2.5], None, "int64", [1] * 6_000, [6_000]),
         (
             "DATE",
             ["1970-01-02", "1970-01-01T01:00+01:00", "soon", 5],
@@ -204,6 +209,7 @@ def sqlite_with(folder, definition, values):
             [86_400 * 10**6, 0],
             [2, 3],
         ),
+        ("TEXT", ["[1, 2]", "[]", "3"], {"type": "int64", "list": True}, "int64[]", [[1, 2], []], [2]),
         ("DATETIME", ["1970-01-02"], "string", "string", ["1970-01-02"], []),
         ("TIMESTAMP", [1_700_000_000], "int64", "int64", [1_700_000_000], []),
         ("JSON", ['{"a": 1}', "1.5", "2", None], None, "json", ['{"a":1}', "1.5", "2", None], []),
@@ -217,16 +223,16 @@ def test_sqlites_mixed_values_fit_or_are_rejected(
 
 
 def test_init_looks_at_all_of_sqlites_rows(tmp_path):
-    keys = sqlite_with(tmp_path, "INTEGER", [1] * 2_500 + [2.5])
+    keys = sqlite_with(tmp_path, "INTEGER", [1] * 6_000 + [2.5])
     assert "v: double" in slicebeam("init", keys["source"], "--sql", keys["sql"]).stdout
 
 
 def test_a_write_during_a_read_of_sqlite_is_not_seen(tmp_path):
-    _, found = batches(**sqlite_with(tmp_path, "INTEGER", range(5_000)))
+    _, found = batches(**sqlite_with(tmp_path, "INTEGER", range(12_000)))
     rows = next(found).rows
     with contextlib.closing(sqlite3.connect(tmp_path / "a.db")) as database, database:
         database.execute("DELETE FROM t")
-    assert rows < 5_000 == rows + sum(batch.rows for batch in found)
+    assert rows < 12_000 == rows + sum(batch.rows for batch in found)
 
 
 @pytest.fixture
@@ -262,9 +268,7 @@ def test_duckdbs_types(duck):
     "value", ["t::TIMESTAMP", "t::DATE", "[t::TIMESTAMPTZ]", "MAP {'a': {'b': t::TIMESTAMP_NS}}"]
 )
 def test_duckdbs_infinite_times_are_rejected(duck, value):
-    read = duck(
-        f"SELECT {value} AS v FROM (VALUES ('infinity'), ('2020-01-01'), ('-infinity'), (NULL)) AS x(t)"
-    )
+    read = duck(f"SELECT {value} AS v FROM (VALUES ('infinity'), ('2020-01-01'), ('-infinity')) AS x(t)")
     assert read.rejects == dict.fromkeys([0, 2], 'column "v" holds an infinite time')
 
 

@@ -47,6 +47,7 @@ def write_duckdb(table: pa.Table, folder: Path) -> dict:
     path = Path(folder) / "shop.duckdb"
     path.parent.mkdir(parents=True, exist_ok=True)
     with duckdb.connect(path, config={"autoinstall_known_extensions": False}) as database:
+        database.execute("SET enable_progress_bar = false")
         database.from_arrow(table).create("source")
     return {"source": f"duckdb:{path}", "sql": "SELECT * FROM source"}
 

@@ -1,5 +1,7 @@
 """The files that each page of the manual takes for granted, written into the current folder."""
 
+import contextlib
+import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +87,14 @@ def sparse():
     pq.write_table(pa.table({"id": [7, 42], "gradient": [[0.5] * 16] * 2}), _new("gradients/a.parquet"))
 
 
+def databases():
+    with contextlib.closing(sqlite3.connect("shop.db")) as database, database:
+        database.execute("CREATE TABLE orders (user_id INTEGER, amount REAL, placed TIMESTAMP)")
+        database.execute("INSERT INTO orders VALUES (7, 9.5, '2024-03-01 12:00:00')")
+
+
 INPUTS = {
+    "databases.md": databases,
     "README.md": readme,
     "job-file.md": job_file,
     "commands.md": commands,

@@ -12,6 +12,7 @@ import pyarrow as pa
 from slicebeam._base.text import quote
 from slicebeam._columns import arrays
 from slicebeam._columns.batch import OnReject, Place, Reject
+from slicebeam._columns.types import ValueType
 from slicebeam._storage import filesystem
 from slicebeam.errors import DataError, JobError, UnavailableError
 from slicebeam.query._connectors.arrow_table import NumberedBatch, TableConnector, TableReader
@@ -24,7 +25,7 @@ from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequ
 from slicebeam.query._interface.source import Span
 
 # The type that the job declares for each column in use, or None. Other columns are left out.
-Wanted = Mapping[str, str | None]
+Wanted = Mapping[str, ValueType | None]
 
 
 class Fetched(NamedTuple):
@@ -123,10 +124,11 @@ class DatabaseConnector(TableConnector):
 def _wanted(schema: pa.Schema, request: OpenRequest) -> Wanted:
     if request.declared is None:
         return dict.fromkeys(schema.names)
-    wanted: dict[str, str | None] = {}
+    wanted: dict[str, ValueType | None] = {}
     for one in request.declared:
-        # A column is fetched once. Where its outputs differ in type, each is made from the column's own.
-        wanted[one.column] = one.type if wanted.get(one.column, one.type) == one.type else None
+        # A column is fetched once. Where its outputs differ in type, each is made from the column's own type.
+        kind = ValueType(one.type, one.width, one.is_list) if one.type else None
+        wanted[one.column] = kind if wanted.get(one.column, kind) == kind else None
     return wanted
 
 

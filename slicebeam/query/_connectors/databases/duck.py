@@ -27,6 +27,10 @@ _SETTINGS = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
+    # DuckDB keeps every block that it has read, up to this limit, which by default is most of the machine's memory.
+    # Sorts, joins and groups spill to disk beyond it. Each thread needs its share.
+    "memory_limit": "1GiB",
+    "threads": min(os.cpu_count() or 1, 4),
 }
 _JSON = {"JSON", "VARIANT"}
 # Arrow would get these wrong, or as DuckDB's own bytes.
@@ -54,21 +58,16 @@ class Duck:
 
     def describe(self) -> pa.Schema:
         with self._relation() as relation:
-            names = relation.limit(0).select("*").columns
-            return pa.schema(
-                _field(name, kind, arrow)
-                for name, kind, arrow in zip(
-                    names, relation.types, relation.limit(0).to_arrow_reader().schema.types, strict=True
-                )
-            )
+            # As a subquery, its columns get names that differ.
+            empty = relation.limit(0).select("*")
+            return pa.schema(map(_field, empty.columns, empty.types, empty.to_arrow_reader().schema.types))
 
     def choose_types(self, described: pa.Schema, wanted: Wanted, thorough: bool) -> pa.Schema:
         def chosen(one: pa.Field) -> pa.Field:
-            declared = wanted.get(one.name)
             # Every sum of integers is a HUGEINT, which as a decimal would be exported as text.
-            if _IS_HUGE in one.metadata and declared is None:
+            if _IS_HUGE in one.metadata and wanted.get(one.name) is None:
                 return pa.field(one.name, pa.int64(), metadata={_SELECT: f"{identifier(one.name)}::BIGINT"})
-            return one.with_type(pa.json_()) if declared == "json" and one.type == pa.string() else one
+            return one
 
         return pa.schema(map(chosen, described))
 
@@ -102,7 +101,7 @@ class Duck:
                 if [one.type for one in found] != [duckdb.StatementType.SELECT]:
                     raise JobError(f'{self.place}: "sql" is no plain SELECT.\n{ONLY_SELECT}')
                 bound = {"as_of": self.statement.as_of} if "as_of" in found[0].named_parameters else None
-                yield connection.sql(self.statement.text, params=bound)
+                yield connection.sql(self.statement.spelled("$as_of", ""), params=bound)
         except (duckdb.Error, OSError) as error:
             raise self._failed(str(error)) from error
 
@@ -118,10 +117,13 @@ class Duck:
         cause = message.partition("\n\nLINE ")[0]
         if "Corrupt" in cause or "Could not read enough bytes" in cause:
             return self._damaged(cause)
-        if "Out of Memory" in cause or "No space left" in cause:
+        if "Out of Memory" in cause:
+            remedy = "DuckDB gets 1 GiB here. Store the statement's result as a table first."
+            return wrong_statement(self.place, cause.splitlines()[0], remedy)
+        if "No space left" in cause:
             return UnavailableError(
                 f"{self.place}: the read broke off ({one_line(cause.splitlines()[0])}).\n"
-                "Free memory or disk, and run again."
+                "Free some space in the temporary folder, and run again."
             )
         if " extension" in cause:
             remedy = "Slicebeam loads no extension of DuckDB's. Store the result as a table first."

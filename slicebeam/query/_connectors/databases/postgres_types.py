@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from slicebeam._columns import arrays
+from slicebeam._columns.types import ValueType
 from slicebeam.query._connectors.databases.connector import Fetched
 from slicebeam.query._connectors.databases.statement import identifier
 from slicebeam.query._connectors.databases.values import in_rows, infinite_times
@@ -22,13 +23,13 @@ _FREE_NUMERIC = {
 _UNFIT_NUMBER = 'Correct the value, or under "outputs" give the column the type string.'
 
 
-def fetched_type(stored: pa.Field, declared: str | None) -> pa.DataType:
+def fetched_type(stored: pa.Field, wanted: ValueType | None) -> pa.DataType:
+    declared = wanted.name if wanted else None
     name, modifier = _type_name(stored), int((stored.metadata or {}).get(b"POSTGRESQL:typmod", -1))
     is_array = pa.types.is_list(stored.type)
     value = stored.type.value_type if is_array else stored.type
     if name in _VECTORS and not is_array:
         return pa.list_(pa.float32(), modifier if modifier > 0 else -1)
-    # Text that is declared json is taken to be JSON.
     if pa.types.is_struct(value) or isinstance(value, pa.JsonType) or declared == "json":
         return pa.json_()
     if name in _NUMERICS:

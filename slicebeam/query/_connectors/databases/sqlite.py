@@ -4,11 +4,13 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import ClassVar
 
 import pyarrow as pa
 
+from slicebeam._columns.types import ValueType
 from slicebeam.errors import DataError, Error, JobError, UnavailableError
 from slicebeam.query._connectors.databases import sqlite_types
 from slicebeam.query._connectors.databases.connector import Fetched, Wanted, connect_to, database_file
@@ -21,8 +23,8 @@ from slicebeam.query._connectors.databases.statement import (
 )
 from slicebeam.query._interface.connector import Connector, SourceSpec
 
-# Few enough that their Python objects stay in the processor's cache.
-_FETCHED_ROWS = 2_000
+# Enough to hide the cost of each batch, and few enough that their Python objects stay in the processor's cache.
+_FETCHED_ROWS = 5_000
 _LOCK_WAIT_S = 5.0
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -68,7 +70,7 @@ class Sqlite:
             for name, declared in wanted.items()
             if name in types
             and (
-                (types[name] == sqlite_types.TIME and declared in (None, "int64"))
+                (types[name] == sqlite_types.TIME and declared in (None, ValueType("int64")))
                 or (declared is None and (thorough or pa.types.is_null(types[name])))
             )
         ]
@@ -94,7 +96,7 @@ class Sqlite:
                 break
         return found
 
-    def _columns(self, names: list[str]) -> Iterator[list[tuple[object, ...]]]:
+    def _columns(self, names: list[str]) -> Iterator[list[list[object]]]:
         # Qualified, since SQLite takes a quoted name that it does not know for a string.
         selected = ", ".join(f"statement.{identifier(name)}" for name in names)
         text = f"SELECT {selected} FROM (\n{self.statement.spelled('$as_of', '')}\n) AS statement"
@@ -102,8 +104,9 @@ class Sqlite:
         as_of = self.statement.as_of.replace(tzinfo=None).isoformat(" ")
         with self._connection() as connection:
             cursor = connection.execute(text, {"as_of": as_of})
-            while rows := cursor.fetchmany(_FETCHED_ROWS):
-                yield list(zip(*rows, strict=True))
+            # Each row's tuple is freed at once, which spares the garbage collector.
+            while values := list(chain.from_iterable(islice(cursor, _FETCHED_ROWS))):
+                yield [values[index :: len(names)] for index in range(len(names))]
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:

@@ -24,6 +24,8 @@ _BY_WORD = {
     **dict.fromkeys(["DATE", "TIMESTAMP"], TIME),
 }
 _NAMES = {ARROW_TYPES[name]: name for name in ("bool", "int64", "uint64", "double", "string", "bytes")}
+# Asked for another type, such as int64, Arrow would cut 2.5 to 2.
+_CHECKED_BY_ARROW = (pa.float64(), pa.large_string(), pa.large_binary())
 _NOUNS = {int: "the integer", float: "the number", str: "the text", bytes: "the blob"}
 _REMEDY = (
     'Correct the value, CAST the column in the statement, or under "outputs" give it a type that holds it.'
@@ -35,10 +37,10 @@ def stated_type(declaration: str) -> pa.DataType:
     return next((arrow for word, arrow in _BY_WORD.items() if word in declaration.upper()), pa.null())
 
 
-def declared_type(declared: str) -> pa.DataType:
-    if declared == "json":
+def declared_type(declared: ValueType) -> pa.DataType:
+    if declared.name == "json" or declared.is_list:  # SQLite has lists only as JSON arrays.
         return _BY_WORD["JSON"]
-    return ARROW_TYPES[{"int32": "int64", "float": "double"}.get(declared, declared)]
+    return ARROW_TYPES[{"int32": "int64", "float": "double"}.get(declared.name, declared.name)]
 
 
 def found_type(stated: pa.DataType, found: set[type]) -> pa.DataType:
@@ -53,6 +55,8 @@ def found_type(stated: pa.DataType, found: set[type]) -> pa.DataType:
 
 def converted(values: Sequence[object], arrow: pa.DataType) -> Fetched:
     with suppress(pa.ArrowInvalid, pa.ArrowTypeError, casting.Mismatch):
+        if arrow in _CHECKED_BY_ARROW:
+            return Fetched(pa.array(values, arrow), {})
         column, misfits = _cast(pa.array(values), arrow)
         return Fetched(column, {row: (cause, _REMEDY) for row, cause in misfits.items()})
     # The values are of several classes, or of one that the type does not take.
@@ -92,8 +96,8 @@ def _cast(column: pa.Array, arrow: pa.DataType) -> tuple[pa.Array, casting.Misfi
         return arrow.wrap_array(texts), misfits
     if arrow == TIME:
         return _times(column)
-    if column.type == pa.string() and arrow == pa.large_string():
-        return column.cast(arrow), {}
+    if column.type == arrow:
+        return column, {}
     return casting.cast(column, ValueType(_NAMES[arrow]))
 
 
