@@ -2,7 +2,6 @@
 
 import gzip
 import pickle
-import sqlite3
 
 import apache_beam as beam
 import numpy as np
@@ -21,6 +20,7 @@ from slicebeam.transforms import ReadExampleQueries
 from tests.support import formats
 from tests.support.file_formats import declare, write_arrow, write_avro, write_jsonl
 from tests.support.jobs import Project
+from tests.support.lakes import write_delta
 
 WORDS = ["the", " ", "a\u2028b", "\x85\x0b\x0c\x1c", "x\ry", "ñ"]
 TEXT = "".join(f"{word}\n" for word in WORDS)
@@ -151,7 +151,7 @@ def test_the_transform_takes_labels(tmp_path):
         assert_that(batches | beam.FlatMap(lambda batch: batch["word"].to_pylist()), equal_to(WORDS))
 
 
-def test_a_database_has_no_order_to_label(tmp_path):
-    sqlite3.connect(tmp_path / "a.db").execute("CREATE TABLE t (a INTEGER)").connection.close()
+def test_a_table_has_no_order_to_label(tmp_path):
+    source = write_delta(pa.table({"a": [1]}), tmp_path)["source"]
     with pytest.raises(JobError, match="no fixed order of rows"):
-        connect(SourceSpec("sqlite:a.db", str(tmp_path), sql="SELECT a FROM t", labels={"word": "vocab.txt"}))
+        connect(SourceSpec(source, str(tmp_path), labels={"word": "vocab.txt"}))
