@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from slicebeam.reader import Reader
 from tests.support.jobs import Project
 from tests.support.snapshots import counts, values
 
@@ -104,3 +105,11 @@ def test_a_stored_snapshots_index_still_holds_and_its_nights_are_reverted(tmp_pa
     assert counts(project.export()) == {"unchanged": 3, "changed": 1, "removed": 1}
     assert [project.run("revert").status for _ in range(2)] == [0, 0]
     assert values(project) == {one: one for one in range(1, 6)}
+
+
+def test_a_stored_snapshot_of_lists_and_json_is_read_and_continued(tmp_path):
+    project = copied("format-3-lists", tmp_path)
+    with Reader(project.table, name="users") as reader:
+        assert reader.get(id=1) == {"recent": [3, 9], "tags": ["a", "bc"], "prefs": '{"a":1}'}
+    assert project.run("verify", "--strict").status == 0
+    assert counts(project.export()) == {"unchanged": 3}

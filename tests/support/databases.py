@@ -1,6 +1,7 @@
 """Stores a table in each database with its own library, and reads a source as a job would."""
 
 import contextlib
+import json
 import sqlite3
 from datetime import datetime
 from pathlib import Path
@@ -19,9 +20,14 @@ _SQLITE_TYPES |= {"timestamp": "TIMESTAMP", "binary": "BLOB", "large_binary": "B
 
 
 def write_sqlite(table: pa.Table, folder: Path) -> dict:
-    """Times are stored as text, as SQLAlchemy and pandas store them."""
+    """Times are stored as text, as SQLAlchemy and pandas store them, and lists as JSON."""
     path = Path(folder) / "source.sqlite"
     path.parent.mkdir(parents=True, exist_ok=True)
+
+    def stored(value):
+        if isinstance(value, datetime):
+            return value.isoformat(" ")
+        return json.dumps(value) if isinstance(value, list) else value
 
     def definition(field):
         kind = next(
@@ -32,10 +38,7 @@ def write_sqlite(table: pa.Table, folder: Path) -> dict:
     with contextlib.closing(sqlite3.connect(path)) as database, database:
         database.execute(f"CREATE TABLE source ({', '.join(map(definition, table.schema))})")
         for batch in table.to_batches(100_000):
-            columns = [
-                [one.isoformat(" ") if isinstance(one, datetime) else one for one in column.to_pylist()]
-                for column in batch.columns
-            ]
+            columns = [list(map(stored, column.to_pylist())) for column in batch.columns]
             marks = ", ".join("?" * len(columns))
             database.executemany(f"INSERT INTO source VALUES ({marks})", zip(*columns, strict=True))
     return {"source": f"sqlite:{path}", "sql": "SELECT * FROM source"}
