@@ -65,9 +65,11 @@ def test_columns_are_found_by_their_ids(root):
 
 def test_fields_inside_lists_and_maps_are_renamed_and_added_too(root):
     pairs = pa.array([[("k", {"x": 1})], None, []], pa.map_(pa.string(), pa.struct({"x": pa.int32()})))
-    table = filled(
-        root, id=[1, 2, 3], items=[None, [{"x": 2}, None], []], pairs=pairs, s=[{"x": 3}, None, {}]
-    )
+    given = pa.table({"items": [None, [{"x": 2}, None], []], "pairs": pairs, "s": [{"x": 3}, None, {}]})
+    table = lakes.new_iceberg(root, given.schema)
+    # pyiceberg's own writer would store the null list and the null map as empty ones.
+    pq.write_table(given, root / "imported.parquet")
+    table.add_files([f"file://{root}/imported.parquet"])
     with table.update_schema() as update:
         update.rename_column("items.element.x", "y").add_column(("items", "element", "z"), LongType())
         update.rename_column("pairs.value.x", "y").rename_column("s.x", "y")
