@@ -48,7 +48,7 @@ def run(bench: Bench) -> Iterator[Comparison]:
             trips = data.trips(rows)
             keys = write(trips, bench.folder / "small")
             found = pa.concat_tables(map(pa.table, read_source(keys))).cast(trips.schema)
-            require(found.sort_by("id").equals(trips), f"{noun} was read wrongly.")
+            require(found.equals(trips), f"{noun} was read wrongly.")
             require(sum(map(len, read(keys))) == rows, f"{peer} gave other rows.")
             readers = (partial(_exhaust, reader, keys) for reader in (read_source, read))
             costs = bench.in_turns(*(partial(measure_call, reader) for reader in readers))

@@ -56,11 +56,12 @@ def write_duckdb(table: pa.Table, folder: Path) -> dict:
 
 
 def write_postgres(table: pa.Table, folder: Path, server) -> dict:
-    """`server` is the fixture `postgres_server`."""
+    """`server` is the fixture `postgres_server`. A table keeps no order, so each row gets its position."""
     database = server.new_database()
     with database.connect() as connection, connection.cursor() as cursor:
-        cursor.adbc_ingest("source", table)
-    return {"source": database.url(), "sql": "SELECT * FROM source"}
+        cursor.adbc_ingest("source", table.append_column("_position", pa.arange(0, len(table))))
+    names = ", ".join(f'"{name}"' for name in table.column_names)
+    return {"source": database.url(), "sql": f"SELECT {names} FROM source ORDER BY _position"}
 
 
 def batches(outputs=None, on_reject=None, **keys):

@@ -29,7 +29,7 @@ def fetched_type(stored: pa.Field, wanted: ValueType | None) -> pa.DataType:
     is_array = pa.types.is_list(stored.type)
     value = stored.type.value_type if is_array else stored.type
     if name in _VECTORS and not is_array:
-        return pa.list_(pa.float32(), modifier if modifier > 0 else -1)
+        return pa.list_(pa.float32())
     if pa.types.is_struct(value) or isinstance(value, pa.JsonType) or declared == "json":
         return pa.json_()
     if name in _NUMERICS:
@@ -61,8 +61,6 @@ def converted(column: pa.Array, stored: pa.Field, fetched: pa.DataType) -> Fetch
     """Brings what `expression` selected into its type."""
     if isinstance(fetched, pa.JsonType):
         return Fetched(fetched.wrap_array(column), {})
-    if pa.types.is_fixed_size_list(fetched):
-        return Fetched(column.cast(fetched), {})
     if _type_name(stored) not in _NUMERICS or column.type == fetched:
         return Fetched(column, infinite_times(column))
     if pa.types.is_list(fetched):
