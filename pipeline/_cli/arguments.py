@@ -176,7 +176,7 @@ def _refuse_common_slips(arguments: argparse.Namespace, others: Sequence[str]) -
             )
     if others and not others[0].startswith("-") and arguments.command in ("init", "inspect"):
         raise JobError(
-            f"{arguments.command} takes one path, and {quote(others[0])} is a second.\n"
+            f"{arguments.command} takes one path, and {quote(without_password(others[0]))} is a second.\n"
             "Give their folder, or put the glob in quotes, as in 'data/*.parquet'."
         )
 
