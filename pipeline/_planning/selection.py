@@ -31,8 +31,6 @@ from slicebeam.protos.plan_pb2 import ExampleSelector
 from slicebeam.query import fuse_example_selector
 from slicebeam.query._connectors import resume
 from slicebeam.query._connectors.files import FileConnector, matching_files
-from slicebeam.query._connectors.lake.connector import LakeConnector
-from slicebeam.query._connectors.lake.resuming import state_token, unread_of_table
 from slicebeam.query._connectors.ready import split_ready
 from slicebeam.query._interface.connector import Connector
 from slicebeam.query._interface.source import InputFile
@@ -106,7 +104,8 @@ def _select(job: Job, query: Query, as_of: datetime | None, token: Token | None)
     if not isinstance(inputs, FileConnector):
         return _resumed(job, query, inputs, selector)
     if query.ready:
-        inputs = _as_plain_files(job, query, inputs)
+        with job._file.blaming(*query.location, "ready"):
+            inputs = inputs.as_plain_files()
     files, waiting = inputs.files, list[InputFile]()
     if query.ready:
         files, waiting = split_ready(files, query.ready, partial(matching_files, spec))
@@ -115,32 +114,20 @@ def _select(job: Job, query: Query, as_of: datetime | None, token: Token | None)
                 f"{job._file.resolve(selector.collection_uri)}: {plural(len(waiting), 'file')} found, and none in "
                 f"a folder with {quote(query.ready)}.\nRun again when they are complete."
             )
-    folder = files[0].path.removesuffix(files[0].name) if files else fixed
-    folder = inputs.table.folder if isinstance(inputs, LakeConnector) else folder
+    inputs = replace(inputs, files=files)
+    folder = inputs.folder or fixed
     root, prefix = (fixed, folder.removeprefix(fixed)) if has_fields else (folder, "")
     origin = crc32c(os.fsencode(root.removeprefix(job._file.folder)))
     naming = resume.Naming(_last_partitions(root), prefix, origin)
     is_dated = has_fields or any(_DATE.search(file.name) for file in files[:1] + files[-1:])
     if token is None or token.type_url != TOKEN_TYPE:
-        unread = resume.Unread(files, {}, [])
-        noted = state_token(inputs, naming) if isinstance(inputs, LakeConnector) else b""
-    elif isinstance(inputs, LakeConnector):
-        used = None if query.declared is None else {one.column for one in query.declared}
-        unread, noted = unread_of_table(inputs, selector, naming, used)
+        unread = inputs.all_unread(naming)
     else:
-        unread, noted = resume.unread_files(selector, files, naming), b""
+        used = None if query.declared is None else {one.column for one in query.declared}
+        unread = inputs.unread(selector, naming, used)
     inputs = replace(inputs, files=unread.files)
-    return SelectedInput(inputs, naming, None, unread.changed, unread.touched, waiting, is_dated, noted)
-
-
-def _as_plain_files(job: Job, query: Query, inputs: FileConnector) -> FileConnector:
-    """Markers hold back folders, so that what is read of a Delta table is none of its versions."""
-    if not isinstance(inputs, LakeConnector):
-        return inputs
-    if inputs.kind == "delta" and inputs.spec.version is None:
-        return FileConnector(inputs.spec, matching_files(inputs.spec))
-    raise job._file.error(
-        (*query.location, "ready"), "a table's log tells which of its files are complete.\nRemove this key."
+    return SelectedInput(
+        inputs, naming, None, unread.changed, unread.touched, waiting, is_dated, unread.noted
     )
 
 

@@ -19,10 +19,10 @@ from slicebeam._steps.rejects import RejectLog, Rejects, check_total
 from slicebeam._steps.snapshot.rejected_keys import with_rejected_keys
 from slicebeam._steps.stage import Flow, Stage
 from slicebeam.bigtable._layout.row_layout import Fault, RowLayout
-from slicebeam.query._connectors.databases.second_read import allowing_second_read
 from slicebeam.query._connectors.digests import digest
 from slicebeam.query._connectors.one_version import blaming_changes, one_version
 from slicebeam.query._connectors.resume import Consumed, file_token, joined_token
+from slicebeam.query._connectors.second_read import allowing_second_read
 
 
 def read_and_append(plan: Plan, inputs: Flow[Inputs]) -> Flow[Staged]:

@@ -1,12 +1,14 @@
 """The connector for plain files."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
 from slicebeam._storage import filesystem
+from slicebeam.protos.plan_pb2 import ExampleSelector
 from slicebeam.query._connectors.listing import list_inputs
+from slicebeam.query._connectors.resume import Naming, Unread, unread_files
 from slicebeam.query._formats.detect import detect_format
 from slicebeam.query._interface.connector import Connector, SourceSpec
 from slicebeam.query._interface.file_format import ColumnTypes, OpenRequest
@@ -33,6 +35,23 @@ class FileConnector(Connector):
     @property
     def is_local(self) -> bool:
         return not filesystem.is_remote(self.spec.resolve(self.spec.source))
+
+    @property
+    def folder(self) -> str | None:
+        """Where the files' names start, if that is known. It ends in a slash."""
+        return self.files[0].path.removesuffix(self.files[0].name) if self.files else None
+
+    def as_plain_files(self) -> "FileConnector":
+        """For a query with `ready`, whose markers may hold back any folder."""
+        return self
+
+    def all_unread(self, naming: Naming) -> Unread:
+        """For a run that has no token."""
+        return Unread(self.files, {}, [])
+
+    def unread(self, selector: ExampleSelector, naming: Naming, used: Collection[str] | None) -> Unread:
+        """What the selector's token has not consumed. `used` has the declared columns, if any."""
+        return unread_files(selector, self.files, naming)
 
     def open(
         self,

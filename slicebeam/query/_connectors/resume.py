@@ -55,6 +55,8 @@ class Unread:
     changed: dict[InputFile, bytes]
     # Files with a new time or folder but the same digest. The token records them so they are not hashed again.
     touched: list[Consumed]
+    # What the run's token is to hold besides the files that it reads, such as a table's version.
+    noted: bytes = b""
 
 
 def file_token(read: Iterable[Consumed] = (), touched: Iterable[Consumed] = ()) -> bytes:

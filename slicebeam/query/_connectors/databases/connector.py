@@ -16,8 +16,8 @@ from slicebeam._columns.types import ValueType
 from slicebeam._storage import filesystem
 from slicebeam.errors import DataError, JobError, UnavailableError
 from slicebeam.query._connectors.arrow_table import NumberedBatch, TableConnector, TableReader
-from slicebeam.query._connectors.databases.second_read import fetched_once
 from slicebeam.query._connectors.databases.values import Faults
+from slicebeam.query._connectors.second_read import fetched_once
 from slicebeam.query._formats.arrow_columns import column_type, leaf_types
 from slicebeam.query._formats.common_type import ONLY_NULLS
 from slicebeam.query._interface.connector import SourceSpec, Split

@@ -18,8 +18,10 @@ from slicebeam._storage import filesystem
 from slicebeam._storage.concurrent import map_paths
 from slicebeam.errors import DataError, JobError
 from slicebeam.query._connectors.files import FileConnector, matching_files
-from slicebeam.query._connectors.lake.connector import (
-    LakeConnector,
+from slicebeam.query._connectors.lake.connector import LakeConnector
+from slicebeam.query._connectors.lake.delta_schema import partition_values, table_schema
+from slicebeam.query._connectors.lake.delta_vectors import DeletionVector
+from slicebeam.query._connectors.lake.table import (
     LoggedFile,
     NotAppendedError,
     PinnedTable,
@@ -27,8 +29,6 @@ from slicebeam.query._connectors.lake.connector import (
     check_reachable,
     reading_log,
 )
-from slicebeam.query._connectors.lake.delta_schema import partition_values, table_schema
-from slicebeam.query._connectors.lake.delta_vectors import DeletionVector
 from slicebeam.query._connectors.table_formats import delta_log
 from slicebeam.query._connectors.table_formats.delta_log import LOG
 from slicebeam.query._formats.lake.data_file import LogEntry, TableColumn, TableSchema

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from slicebeam._base.extras import import_extra
 from slicebeam._storage import filesystem
 from slicebeam.errors import DataError
-from slicebeam.query._connectors.lake.connector import check_reachable
+from slicebeam.query._connectors.lake.table import check_reachable
 from slicebeam.query._connectors.table_formats.delta_log import whole_path
 
 _MAGIC = (1681511377).to_bytes(4, "little")

@@ -17,16 +17,16 @@ from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructT
 from slicebeam._storage import filesystem
 from slicebeam._storage.filesystem import FileInfo
 from slicebeam.errors import DataError, JobError
-from slicebeam.query._connectors.lake.connector import (
-    LakeConnector,
+from slicebeam.query._connectors.lake.connector import LakeConnector
+from slicebeam.query._connectors.lake.iceberg_deletes import DeleteFile
+from slicebeam.query._connectors.lake.iceberg_io import Locations
+from slicebeam.query._connectors.lake.iceberg_metadata import load_table, table_id
+from slicebeam.query._connectors.lake.table import (
     LoggedFile,
     NotAppendedError,
     PinnedTable,
     reading_log,
 )
-from slicebeam.query._connectors.lake.iceberg_deletes import DeleteFile
-from slicebeam.query._connectors.lake.iceberg_io import Locations
-from slicebeam.query._connectors.lake.iceberg_metadata import load_table, table_id
 from slicebeam.query._formats import partition_folders
 from slicebeam.query._formats.lake.data_file import LogEntry, TableColumn, TableSchema
 from slicebeam.query._interface.connector import Connector, SourceSpec

@@ -11,7 +11,7 @@ from slicebeam._base.extras import import_extra
 from slicebeam._columns import arrays
 from slicebeam._storage import filesystem
 from slicebeam.errors import DataError
-from slicebeam.query._connectors.lake.connector import reading_log
+from slicebeam.query._connectors.lake.table import reading_log
 from slicebeam.query._formats.parquet.file import open_parquet
 
 

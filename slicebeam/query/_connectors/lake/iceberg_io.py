@@ -8,7 +8,7 @@ from pyiceberg.io import FileIO, InputFile, InputStream, OutputFile
 
 from slicebeam._storage import filesystem
 from slicebeam.errors import DataError
-from slicebeam.query._connectors.lake.connector import check_reachable
+from slicebeam.query._connectors.lake.table import check_reachable
 
 
 def plain_path(location: str) -> str:

@@ -13,8 +13,8 @@ from slicebeam._base.text import quote
 from slicebeam._storage import filesystem
 from slicebeam._storage.filesystem import FileInfo
 from slicebeam.errors import DataError, JobError, UnavailableError
-from slicebeam.query._connectors.lake.connector import cause_of, reading_log
 from slicebeam.query._connectors.lake.iceberg_io import Locations, ReadOnlyIO, plain_path, read_logged
+from slicebeam.query._connectors.lake.table import cause_of, reading_log
 from slicebeam.query._connectors.table_formats.other_logs import ICEBERG_METADATA, iceberg_version, unzipped
 
 _NOT_FOUND = exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError

@@ -7,30 +7,34 @@ version. So if those files are still there and have the same deletes, the others
 import hashlib
 import os
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from slicebeam._base.text import quote
 from slicebeam._storage import filesystem
 from slicebeam._storage.concurrent import map_paths
-from slicebeam.errors import DataError
 from slicebeam.protos.plan_pb2 import ExampleSelector
 from slicebeam.protos.tokens_pb2 import ConsumedFiles, TableState
-from slicebeam.query._connectors.lake.connector import LakeConnector, NotAppendedError, PinnedTable
+from slicebeam.query._connectors.lake.table import NotAppendedError, PinnedTable
 from slicebeam.query._connectors.resume import Consumed, Naming, Unread, file_token, unread_files
 from slicebeam.query._formats.lake.data_file import entry_of
 from slicebeam.query._interface.source import InputFile
 
 
 def state_token(
-    connector: LakeConnector, naming: Naming, known: Sequence[TableState] = (), compacted: int = 0
+    table: PinnedTable,
+    live: list[InputFile],
+    naming: Naming,
+    known: Sequence[TableState] = (),
+    compacted: int = 0,
 ) -> bytes:
     """The part of a run's token that says which version it has read."""
-    table, columns = connector.table, connector.table.schema.identities()
+    columns = table.schema.identities()
     state = TableState(
         id=table.id,
         origin=naming.origin,
         prefix=os.fsencode(naming.prefix),
         version=table.version,
-        files=_fingerprint(connector.files),
+        files=_fingerprint(live),
         columns={} if columns == _last_columns(known) else columns,
         compacted=compacted,
     )
@@ -38,36 +42,34 @@ def state_token(
 
 
 def unread_of_table(
-    connector: LakeConnector, selector: ExampleSelector, naming: Naming, used: Collection[str] | None
-) -> tuple[Unread, bytes]:
-    """The files to read, and what the run's token needs besides them. `used` has the declared columns, if any."""
-    table, token = connector.table, ConsumedFiles.FromString(selector.resumption_token.value)
+    table: PinnedTable,
+    live: list[InputFile],
+    selector: ExampleSelector,
+    naming: Naming,
+    used: Collection[str] | None,
+) -> Unread:
+    """`live` has the files of the pinned version. Any change but an append raises NotAppendedError."""
+    token = ConsumedFiles.FromString(selector.resumption_token.value)
     place = naming.origin, os.fsencode(naming.prefix)
     states = [one for one in token.tables if one.id == table.id or (one.origin, one.prefix) == place]
-    try:
-        if states and states[-1].id != table.id:
-            raise NotAppendedError("it has been replaced by another table")
-        _check_columns(_last_columns(states), table.schema.identities(), used)
-        unread, compacted = _unread(connector, selector, token, naming, states[-1] if states else None)
-    except NotAppendedError as change:
-        raise DataError(
-            f"{connector.address}: an incremental job reads only what is appended to a table, and since the last "
-            f"run, {change}.\n"
-            'Replace "incremental" with "snapshot: true", which also sends changed and deleted rows.'
-        ) from None
+    if states and states[-1].id != table.id:
+        raise NotAppendedError("it has been replaced by another table")
+    _check_columns(_last_columns(states), table.schema.identities(), used)
+    unread, compacted = _unread(table, live, selector, token, naming, states[-1] if states else None)
     noted = file_token(Consumed.of(file, naming, file.checksum) for file in compacted)
-    return unread, noted + state_token(connector, naming, states, len(compacted))
+    return replace(unread, noted=noted + state_token(table, live, naming, states, len(compacted)))
 
 
 def _unread(
-    connector: LakeConnector,
+    table: PinnedTable,
+    live: list[InputFile],
     selector: ExampleSelector,
     token: ConsumedFiles,
     naming: Naming,
     state: TableState | None,
 ) -> tuple[Unread, list[InputFile]]:
     """Also returns the files that a compaction has made of rows that are read, now or before, from others."""
-    live, prefix = connector.files, os.fsencode(naming.prefix)
+    prefix = os.fsencode(naming.prefix)
     names = list(zip(map(naming.without_partitions, token.read.name), token.read.origin, strict=True))
 
     def key(name: str) -> bytes:
@@ -84,7 +86,6 @@ def _unread(
         if not any(entry_of(file).deletes for file in set(live) - set(unread.files)):
             return unread, []
 
-    table = connector.table
     appended = table.appended_since(state.version if state else None)
     logged = [file for file in appended if key(table.name_of(file.path)) not in here]
     _check_stored(table, [file.path for file in logged])
