@@ -17,6 +17,7 @@ from slicebeam._columns.value_casting import failing_rows as failing_rows
 from slicebeam._columns.value_casting import own_type as own_type
 
 LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+NULL_INSIDE = "has a null inside its list"
 
 
 class OtherLength(str):
@@ -39,7 +40,8 @@ def fits_json(arrow: pa.DataType) -> bool:
     arrow = getattr(arrow, "storage_type", arrow)
     if pa.types.is_nested(arrow):
         parts = (arrow.field(index).type for index in range(arrow.num_fields))
-        return not pa.types.is_union(arrow) and all(map(fits_json, parts))
+        is_plain = not (pa.types.is_union(arrow) or pa.types.is_run_end_encoded(arrow))
+        return is_plain and all(map(fits_json, parts))
     return pa.types.is_null(arrow) or own_type(arrow) is not None
 
 
@@ -97,7 +99,7 @@ def _to_lists(column: pa.Array, kind: ValueType, uint64_as_bits: bool) -> tuple[
 
 def _nulls_inside(values: pa.Array) -> Misfits:
     nulls = arrays.rows_where(~arrays.validity(values)) if values.null_count else ()
-    return dict.fromkeys(nulls, "has a null inside its list")
+    return dict.fromkeys(nulls, NULL_INSIDE)
 
 
 def _from_json_arrays(column: pa.Array, kind: ValueType) -> tuple[pa.Array, Misfits]:
@@ -121,9 +123,8 @@ def _from_json_arrays(column: pa.Array, kind: ValueType) -> tuple[pa.Array, Misf
 
 def _to_json(column: pa.Array) -> tuple[pa.Array, Misfits]:
     """A stored string is taken for JSON text."""
-    from slicebeam._columns import (
-        json_values,
-    )  # Not at the top, since the Reader's distribution lacks its library.
+    # Not at the top, since the Reader's distribution lacks its library.
+    from slicebeam._columns import json_values
 
     if not fits_json(column.type):
         raise Mismatch(f"has the type {column.type}")

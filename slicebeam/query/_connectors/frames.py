@@ -11,6 +11,7 @@ import pyarrow as pa
 from slicebeam._base.sizes import BATCH_BYTES, BATCH_ROWS, chosen_sizes
 from slicebeam._base.text import printable, quote
 from slicebeam._columns.batch import OnReject
+from slicebeam._columns.layouts import without_text_views
 from slicebeam._storage import filesystem
 from slicebeam.errors import DataError, Error, JobError
 from slicebeam.query._connectors.arrow_table import TableConnector, TableReader
@@ -70,7 +71,8 @@ def copy_frame(name: str, frame: object, folder: str) -> CopiedFrame:
     """Reads the frame once, since a stream cannot be read again."""
     with _blaming(name):
         stream = pa.RecordBatchReader.from_stream(frame)
-    schema = pa.schema(field.with_type(_without_views(field.type)) for field in stream.schema)
+    # Arrow writes a slice of string views, as polars has them, with the bytes of the whole column.
+    schema = pa.schema(field.with_type(without_text_views(field.type)) for field in stream.schema)
     parts: list[_Part] = []
     rows = size = room = 0
     with filesystem.explained(folder), ExitStack() as part:
@@ -91,19 +93,6 @@ def _small_batches(name: str, stream: pa.RecordBatchReader, schema: pa.Schema) -
             step = min(BATCH_ROWS, 1 + BATCH_BYTES * len(batch) // (1 + batch.nbytes))
             for start in range(0, len(batch), step):
                 yield batch.slice(start, step).cast(schema)
-
-
-def _without_views(arrow: pa.DataType) -> pa.DataType:
-    """Arrow writes a slice of string views, as polars has them, with the bytes of the whole column."""
-    if pa.types.is_struct(arrow):
-        return pa.struct(field.with_type(_without_views(field.type)) for field in arrow)
-    if pa.types.is_large_list(arrow):
-        return pa.large_list(_without_views(arrow.value_type))
-    if pa.types.is_fixed_size_list(arrow):
-        return pa.list_(_without_views(arrow.value_type), arrow.list_size)
-    if pa.types.is_dictionary(arrow):
-        return pa.dictionary(arrow.index_type, _without_views(arrow.value_type), arrow.ordered)
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(arrow, arrow)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from slicebeam.query._expressions import engine
 from slicebeam.query._expressions.evaluation import Expression, guarded
 from slicebeam.query._expressions.functions import Catalog
 from slicebeam.query._expressions.inputs import Input, input_table
+from slicebeam.query._expressions.json_uses import refuse_json_as_list
 from slicebeam.query._expressions.syntax import ONE_ROW, Parsed, Reference, nodes
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ def bind(
     cursor: "Cursor", parsed: Parsed, renamed: Mapping[Reference, Reference], known: Mapping[str, Input]
 ) -> Expression:
     inputs = [known[name] for name in dict.fromkeys(renamed[one][0] for one in parsed.references)]
+    refuse_json_as_list(parsed, [one for one in parsed.references if known[renamed[one][0]].is_json])
     sql = parsed.sql(renamed)
     nulls = input_table({one.column: pa.nulls(1, one.type) for one in inputs}, 1)
     types = ""

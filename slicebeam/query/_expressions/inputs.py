@@ -20,6 +20,10 @@ class Input:
     name: str
     type: pa.DataType
 
+    @property
+    def is_json(self) -> bool:
+        return isinstance(self.type, pa.JsonType)
+
     def convert(self, stored: pa.Array, uint64_as_bits: bool) -> tuple[pa.Array, casting.Misfits]:
         """As `casting.cast`, but to this input's type."""
         if stored.null_count == len(stored):
@@ -32,7 +36,7 @@ class Input:
             raise casting.Mismatch(f"has the type {stored.type}")
         if self.type in TYPE_NAMES:
             return casting.cast(stored, ValueType(TYPE_NAMES[self.type]), uint64_as_bits)
-        if isinstance(self.type, pa.JsonType):
+        if self.is_json:
             texts, misfits = casting.cast(stored, ValueType("string"))
             return self.type.wrap_array(texts), misfits
         values = pa.types.is_large_list(self.type) and TYPE_NAMES.get(self.type.value_type)

@@ -8,7 +8,7 @@ from slicebeam._base.text import quote
 from slicebeam._columns.types import ValueType
 from slicebeam.query._interface.file_format import Unusable
 
-ONLY_NULLS = Unusable("holds only nulls, of no type")
+ONLY_NULLS = Unusable("holds only nulls, of no type", needs_type=True)
 # In each chain, a type can hold the values of those before it, though it may still refuse a single value.
 _WIDER = (
     ("int32", "int64", "uint64"),

@@ -25,6 +25,8 @@ class Unusable:
     """A column that no output can hold. `reason` continues a sentence about it: "holds only nulls"."""
 
     reason: str
+    # Whether declaring its type would make it usable.
+    needs_type: bool = False
 
 
 # By name, in stored order.

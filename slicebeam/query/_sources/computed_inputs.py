@@ -70,7 +70,8 @@ def with_inputs(
         if isinstance(kind, Unusable) and kind != ONLY_NULLS:
             raise DataError(
                 f"{files[0].path}: column {quote(column)} {kind.reason}.\n"
-                'Store it in another way, or leave it out of "where" and "expr".'
+                + ('Give it a "type" under "outputs"' if kind.needs_type else "Store it in another way")
+                + ', or leave it out of "where" and "expr".'
             )
         kinds[column] = kind
         outputs[column] = _output(source, column, kind, optional[column])

@@ -75,6 +75,8 @@ def open_source(
             return TabularSource(reader, choose_outputs(request, columns)), columns
         if direct:
             return ResultsSource(items, DirectDecoder(direct)), {}
+        if not first and any(one.is_list or one.type == "json" for one in from_files or ()):
+            return _open_tabular("jsonl", request, sought or ())  # Results could not have these types.
         if format == "results" or not first:  # Empty files are read alike in every format.
             results = open_results(items, files, from_files, aligned or bool(added))
             return results, {} if sought is None else vector_types(results, files, sought)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from slicebeam._base.sizes import BATCH_BYTES
 from slicebeam._base.text import quote, suggest
-from slicebeam._columns import casting
+from slicebeam._columns import casting, layouts
 from slicebeam._columns.arrays import validity
 from slicebeam._columns.batch import Batch, OnReject, Place, Reject
 from slicebeam._columns.types import Output, ValueType
@@ -91,7 +91,7 @@ class TabularSource:
                     + OR_OPTIONAL
                 )
             if not self.converts:
-                columns[output.name] = stored
+                columns[output.name] = layouts.plain(stored)
                 continue
             try:
                 columns[output.name], found = cast_output(stored, output, subject, self.format.lacks_uint64)
@@ -135,7 +135,9 @@ def cast_output(
 
 
 def _remedy(cause: str) -> str:
-    return _UNFIT + ' Lists of any length need "list: true".' * isinstance(cause, casting.OtherLength)
+    if isinstance(cause, casting.OtherLength):
+        return f'{_UNFIT} Lists of any length need "list: true".'
+    return f'{_UNFIT} The type "json" holds such a list.' if cause == casting.NULL_INSIDE else _UNFIT
 
 
 def choose_outputs(request: OpenRequest, columns: ColumnTypes) -> tuple[Output, ...]:
@@ -151,15 +153,13 @@ def _output(declared: Declared, columns: ColumnTypes, path: str) -> Output:
     subject, stored = f"column {quote(declared.column)}", columns.get(declared.column)
     if columns and stored is None:
         if not declared.optional:
-            raise DataError(
-                f"{path}: there is no {subject}.\n{suggest(declared.column, columns)} {OR_OPTIONAL}"
-            )
+            raise DataError(f"{path}: there is no {subject}.\n{_instead(declared.column, columns)}")
         if declared.type is None:
             raise declared.untyped_error(path)
     if isinstance(stored, Unusable) and declared.type is None:
         raise DataError(
             f'{path}: {subject} {stored.reason}.\nLeave it out by listing the other columns under "outputs", '
-            "as `slicebeam init` does."
+            "as `slicebeam init` does." + ' Or give it a "type".' * stored.needs_type
         )
     found = stored if isinstance(stored, ValueType) else ValueType("")
     kind = completed(declared, found)
@@ -169,6 +169,12 @@ def _output(declared: Declared, columns: ColumnTypes, path: str) -> Output:
             "Store it as more rows."
         )
     return Output(declared.name, declared.column, kind, declared.required, declared.optional)
+
+
+def _instead(missing: str, columns: ColumnTypes) -> str:
+    if inner := next((name for name in columns if name.startswith(f"{missing}.")), None):
+        return f'A struct is a column for each field, such as {quote(inner)}. The type "json" takes it whole.'
+    return f"{suggest(missing, columns)} {OR_OPTIONAL}"
 
 
 def completed(declared: Declared, stored: ValueType) -> ValueType:

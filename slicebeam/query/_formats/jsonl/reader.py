@@ -1,6 +1,6 @@
 """The `jsonl` format. A span counts bytes, and `first_record` the records before it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -81,22 +81,27 @@ class _Parser:
         }
 
     def by_block(self, records: Records) -> _Parsed | None:
-        if "json" in self._written.values():
-            return None
+        """Arrow cannot give a value's own text, so the `json` columns alone are still taken line by line."""
         types = {
             name: ARROW_TYPES[written] if self._kinds[name].is_scalar else pa.list_(ARROW_TYPES[written])
             for name, written in self._written.items()
+            if written != "json"
         }
+        if self._kinds and not types:
+            return None
         if (batch := by_block.parse_block(records, by_block.schema_of(types), allows_others=True)) is None:
             return None
         columns: dict[str, pa.Array] = {}
         faults: by_line.Faults = {}
-        for name, kind in self._kinds.items():
+        for name in types:
             if (column := self._column(batch, name)) is None:
                 return None
             columns[name] = column
-            if kind.name in by_block.EXACT_BELOW:
+            if (kind := self._kinds[name]).name in by_block.EXACT_BELOW:
                 faults = _rounded(records, name, kind, column) | faults
+        if others := [name for name in self._kinds if name not in types]:
+            whole, found = self._from_lines(records, others)
+            return columns | whole, faults | found
         return columns, faults
 
     def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array | None:
@@ -116,9 +121,13 @@ class _Parser:
         return column
 
     def by_line(self, records: Records) -> _Parsed:
+        return self._from_lines(records, self._kinds)
+
+    def _from_lines(self, records: Records, names: Iterable[str]) -> _Parsed:
         objects, faults = by_line.parse_lines(records.texts)
         columns = {}
-        for name, kind in self._kinds.items():
+        for name in names:
+            kind = self._kinds[name]
             columns[name], found = by_line.take_column(objects, name, kind, name not in self._as_text)
             faults = found | faults
             if kind.is_scalar and (first := pc.index(columns[name].is_valid(), True).as_py()) >= 0:

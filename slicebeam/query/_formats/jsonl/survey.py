@@ -78,7 +78,7 @@ def _types(root: Values, request: OpenRequest) -> Mapping[str, ValueType | Unusa
     types = {name: one.type(request) for name, one in places.items()}
     for name, kind in types.items():
         if isinstance(kind, ValueType) and not kind.name and not (name in declared and declared[name].type):
-            types[name] = Unusable("holds only empty lists, of no type")
+            types[name] = Unusable("holds only empty lists, of no type", needs_type=True)
     # What lies within a map is not tracked.
     maps = tuple(f"{name}." for name, one in root.columns() if one.kind == "object" and one.fields is None)
     return types | {
