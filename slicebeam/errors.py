@@ -1,12 +1,21 @@
 """The errors that Slicebeam raises, each with its exit status."""
 
+import re
+
 __all__ = ["DataError", "Error", "JobError", "UnavailableError"]
+
+# After a URL's user, or as a parameter of a URL or of libpq's other form.
+_PASSWORD = re.compile(r'(://[^\s:/@]*):[^\s/]*(?=@)|((?<=[?&; ])(?:ssl)?password=)[^\s&"]+', re.I)
 
 
 class Error(Exception):
     """Any error of ours. Its message gives the place and the cause, then the remedy."""
 
     exit_status: int = 2
+
+    def __str__(self) -> str:
+        # A database's URL may be given by mistake wherever a path or a name belongs, and is then quoted.
+        return _PASSWORD.sub(lambda found: found[1] or f"{found[2]}...", super().__str__())
 
     @classmethod
     def kind(cls) -> str:

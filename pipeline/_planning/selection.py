@@ -101,11 +101,11 @@ def _select(job: Job, query: Query, as_of: datetime | None, token: Token | None)
         if has_fields or (token and token.type_url):
             raise UnavailableError(str(error)) from error
         raise
-    if not isinstance(inputs, FileConnector):
-        return _resumed(job, query, inputs, selector)
     if query.ready:
         with job._file.blaming(*query.location, "ready"):
-            inputs = inputs.as_plain_files()
+            inputs = inputs.for_markers()
+    if not isinstance(inputs, FileConnector):
+        return _resumed(job, query, inputs, selector)
     files, waiting = inputs.files, list[InputFile]()
     if query.ready:
         files, waiting = split_ready(files, query.ready, partial(matching_files, spec))

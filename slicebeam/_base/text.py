@@ -25,6 +25,11 @@ def printable(value: bytes | str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
+def one_line(message: object) -> str:
+    """A library's message, to stand within a sentence of ours."""
+    return printable(" ".join(str(message).split())).rstrip(".")
+
+
 def listed(names: Iterable[str]) -> str:
     """Quotes the names and joins them with commas. A long list is cut short."""
     every = list(names)

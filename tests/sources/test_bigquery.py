@@ -139,6 +139,11 @@ def test_bigquerys_types(server):
     assert read.types["prefs"] == read.types["home.tags"] == "json"
 
 
+def test_the_row_that_comes_first_does_not_fix_the_length_of_a_list(server):
+    server.store(pa.table({"tags": [["a"], ["b", "c"]]}))
+    assert Read(source=URL).values == {"tags": [["a"], ["b", "c"]]}
+
+
 def test_init_inspect_and_check_take_a_table_that_another_project_pays_for(server, tmp_path):
     address = f"{URL}?billing_project=payer"
     (tmp_path / "job.yaml").write_text(job := slicebeam("init", address).stdout)

@@ -248,3 +248,18 @@ def test_a_drafted_job_follows_the_table_until_it_is_empty(tmp_path, root):
     assert "max_removed" in project.refused(3)
     project.export("--accept", "max_removed")
     assert project.cells() == {}
+
+
+def test_a_large_double_is_read_from_its_partition_folder(root):
+    values = [1e20, -1.2345678901234567e25, 1.2345678901234567e18]
+    append(root, ["x"], id=[0, 1, 2], x=values)
+    assert rows(root, {"id": "int64", "x": "double"}) == list(enumerate(values))
+
+
+def test_a_partition_of_digits_is_drafted_as_text_and_otherwise_warned_of(root):
+    append(root, ["zip"], id=[1], zip=["10115"])
+    assert yaml.safe_load(slicebeam("init", root).stdout)["queries"][0]["outputs"]["zip"] == "string"
+    for outputs, count in ((None, 1), ({"zip": "int64"}, 0)):
+        with run_warnings.collecting() as warnings:
+            assert read(root, outputs)["zip"] == [10115]
+        assert len(warnings) == count

@@ -164,7 +164,7 @@ def test_a_read_that_is_left_early_ends(database):
 
 def test_libpq_finds_the_password_by_its_usual_means(database, tmp_path, monkeypatch):
     keys = {"source": database.url(USER), "sql": "SELECT id FROM users"}
-    with pytest.raises(UnavailableError, match=r"no password supplied.*\n.*PGPASSWORD"):
+    with pytest.raises(JobError, match=r"no password supplied.*\n.*PGPASSWORD"):
         Read(**keys)
     with monkeypatch.context() as patch:
         patch.setenv("PGPASSWORD", PASSWORD)
@@ -206,6 +206,9 @@ def test_a_password_is_in_nothing_that_a_run_writes_or_says(database, tmp_path, 
         "postgresql://reader:hunter2@{host}/postgres?nonsense=1",
         "postgresql://reader@{host}/postgres?password=a&hunter2",
         "postgresql+psycopg2://reader:hunter2@{host}/postgres",
+        "jdbc:postgresql://{host}/postgres?user=reader&password=hunter2",
+        "host={host} password=hunter2",
+        "iceberg://reader:hunter2@{host}/ns/t",
     ],
 )
 def test_a_password_is_in_no_error(database, tmp_path, url):
@@ -215,6 +218,12 @@ def test_a_password_is_in_no_error(database, tmp_path, url):
     outcomes += [
         slicebeam(name, url, *sql) for name in ("init", "inspect") for sql in ([], ["--sql=SELECT 1"])
     ]
+    if url.startswith("postgresql://reader:hunter2@"):
+        outcomes += [
+            slicebeam(url),
+            slicebeam("export", url),
+            Project(tmp_path, queries=[{url: 1}]).run("check"),
+        ]
     with pytest.raises(Error) as raised:
         Read(source=url, sql="SELECT 1")
     assert "only a factory reads criteria" in outcomes[2].stderr
@@ -234,3 +243,20 @@ def test_a_password_is_in_no_error(database, tmp_path, url):
 )
 def test_only_the_password_is_taken_from_an_address(address, shown):
     assert without_password(address) == (shown or address)
+
+
+def test_a_refusal_that_no_retry_mends_is_the_jobs_mistake(database):
+    wrong = (
+        database.url(f"{USER}:wrong"),
+        database.url("nobody"),
+        database.url() + "x",
+        database.url() + "?sslmode=x",
+    )
+    for url in wrong:
+        with pytest.raises(JobError, match="there is no connection"):
+            Read(source=url, sql="SELECT 1")
+
+
+def test_a_database_has_no_markers_to_wait_for(database, tmp_path):
+    project = Project(tmp_path, queries=[{"source": database.url(), "sql": "SELECT 1", "ready": "_SUCCESS"}])
+    assert "(queries.0.ready): a postgresql source has no folders" in project.refused(2, command="check")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,14 @@ from slicebeam._columns import time_columns
 from slicebeam._columns.batch import OnReject
 from slicebeam._columns.types import Output
 from slicebeam.errors import JobError
-from slicebeam.query._formats.arrow_columns import column_types, fields_of, leaf_columns, leaf_types
+from slicebeam.query._formats.arrow_columns import (
+    column_type,
+    column_types,
+    fields_of,
+    leaf_columns,
+    leaf_types,
+)
+from slicebeam.query._formats.common_type import ONLY_NULLS
 from slicebeam.query._interface.connector import Connector, Split
 from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequest, RawBatch
 from slicebeam.query._interface.source import Declared, InputFile, Source, Span
@@ -51,6 +58,8 @@ class TableConnector(Connector):
     place: str
     schema: pa.Schema
     reader: TableReader
+    # Whether a run reads rows to learn the length of a list. It must not where that is costly, or the order varies.
+    finds_widths: ClassVar[bool] = True
 
     def open(
         self,
@@ -90,7 +99,14 @@ class TableConnector(Connector):
         return self.files or [Split(self.place, self.place, 0, 0)]
 
     def _open_format(self, request: OpenRequest) -> tuple[Format, ColumnTypes]:
-        columns = column_types(self.schema, request, self.sample, self.place)
+        sample = self.sample if self.finds_widths or request.thorough else lambda _: ()
+        columns = column_types(self.schema, request, sample, self.place)
+        if not self.finds_widths:  # Lists that were not looked at may have any length.
+            columns |= {
+                name: column_type(arrow, lambda: 0)
+                for name, arrow in leaf_types(self.schema, self.place).items()
+                if columns.get(name) == ONLY_NULLS
+            }
         used = columns if request.declared is None else [one.column for one in request.declared]
         return _TableFormat(self.reader, self.schema, fields_of(self.schema, used)), columns
 

@@ -115,6 +115,10 @@ class FactoryConnector(Connector):
     def of(cls, spec: SourceSpec, name: str, selector: ExampleSelector) -> Self:
         return cls(spec, [factory_input(name, selector)], FactoryItems(name, selector.SerializeToString()))
 
+    def for_markers(self) -> Connector:
+        """A factory decides by itself what is ready."""
+        return self
+
     def open(
         self,
         declared: Sequence[Declared] | None,

@@ -41,8 +41,7 @@ class FileConnector(Connector):
         """Where the files' names start, if that is known. It ends in a slash."""
         return self.files[0].path.removesuffix(self.files[0].name) if self.files else None
 
-    def as_plain_files(self) -> "FileConnector":
-        """For a query with `ready`, whose markers may hold back any folder."""
+    def for_markers(self) -> Connector:
         return self
 
     def all_unread(self, naming: Naming) -> Unread:

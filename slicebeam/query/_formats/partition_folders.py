@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from urllib.parse import unquote_to_bytes
 
 import numpy as np
@@ -91,6 +92,10 @@ def _parsed(value: bytes, kind: ValueType) -> pa.Array | None:
         return arrays.from_numpy(np.array([value.lower() == b"true"]))
     if whole := (_WHOLE_NUMBER if kind.is_integer else _INTEGER).fullmatch(value):
         number = int(whole[1])
+        # Some writers spell a large double without an exponent: as its shortest digits and then zeros, or in full.
+        is_large_real = kind.name in ("float", "double") and abs(number) > 2**53
+        if is_large_real and number in (real_number := float(number), Decimal(repr(real_number))):
+            return arrays.from_numpy(np.array([real_number]))
         dtype = np.int64 if number < 2**63 else np.uint64
         return arrays.from_numpy(np.array([number], dtype)) if -(2**63) <= number < 2**64 else None
     if kind.name in ("float", "double") and (real := _REAL_NUMBER.fullmatch(value)):

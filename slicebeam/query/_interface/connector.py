@@ -99,6 +99,10 @@ class Connector(ABC):
         """Every stored column, in a type that all its rows fit. This may read all the input."""
         return {output.name: output.type for output in self.open(None, aligned=False).outputs}
 
+    def for_markers(self) -> "Connector":
+        """What a query with `ready` reads, whose markers may hold back any folder."""
+        raise JobError(f"a {self.kind} source has no folders to wait for.\nRemove this key.")
+
     def resume(self, selector: ExampleSelector) -> tuple[Self, Token]:
         """For an incremental job: what the selector's resumption token has not consumed, and the token after that.
 

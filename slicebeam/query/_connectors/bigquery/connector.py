@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
@@ -45,6 +45,8 @@ def connect(spec: SourceSpec) -> Connector:
 
 @dataclass(frozen=True)
 class BigQueryConnector(TableConnector):
+    finds_widths: ClassVar[bool] = False
+
     @property
     def kind(self) -> str:
         return "bigquery"

@@ -16,7 +16,7 @@ from google.cloud.bigquery_storage_v1.services.big_query_read.transports import 
 
 from slicebeam._base.google_auth import is_passing
 from slicebeam._base.lasting import LastingError
-from slicebeam._base.text import printable
+from slicebeam._base.text import one_line
 from slicebeam.errors import DataError, Error, JobError, UnavailableError
 
 # How long a call is tried again while no row arrives. The client's default for a stream is a day.
@@ -78,10 +78,10 @@ class Table:
         except GoogleAuthError as error:
             if is_passing(error):
                 raise UnavailableError(
-                    f"{self.place}: signing in to Google failed ({_brief(error)}).\nRun again later."
+                    f"{self.place}: signing in to Google failed ({one_line(error)}).\nRun again later."
                 ) from error
             raise JobError(
-                f"{self.place}: there are no usable Google credentials ({_brief(error)}).\n{_SIGN_IN}"
+                f"{self.place}: there are no usable Google credentials ({one_line(error)}).\n{_SIGN_IN}"
             ) from error
         except exceptions.RetryError as error:
             raise self._failed(error.cause, is_reading) from error
@@ -89,7 +89,7 @@ class Table:
             raise self._failed(error, is_reading) from error
 
     def _failed(self, error: Exception, is_reading: bool) -> Error:
-        cause = _brief(getattr(error, "message", error))
+        cause = one_line(getattr(error, "message", error))
         if isinstance(error, exceptions.Forbidden | exceptions.Unauthorized):
             remedy = _ROLES if isinstance(error, exceptions.Forbidden) else _SIGN_IN
             return JobError(f"{self.place}: BigQuery refuses this account ({cause}).\n{remedy}")
@@ -106,12 +106,8 @@ class Table:
         )
 
     def _garbled(self, cause: str) -> Error:
-        return DataError(f"{self.place}: BigQuery sent a damaged batch ({_brief(cause)}).\nRun again.")
+        return DataError(f"{self.place}: BigQuery sent a damaged batch ({one_line(cause)}).\nRun again.")
 
 
 def _retry() -> Any:
     return retry.Retry(retry.if_exception_type(*_PASSING), initial=0.1, maximum=10, timeout=_PATIENCE_S)
-
-
-def _brief(message: object) -> str:
-    return printable(" ".join(str(message).split())).rstrip(".")

@@ -1,7 +1,7 @@
 """The connector that all databases share. The launcher asks for a statement's types, and one task runs it."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, NamedTuple, Protocol
@@ -18,8 +18,6 @@ from slicebeam.errors import DataError, JobError, UnavailableError
 from slicebeam.query._connectors.arrow_table import NumberedBatch, TableConnector, TableReader
 from slicebeam.query._connectors.databases.values import Faults
 from slicebeam.query._connectors.second_read import fetched_once
-from slicebeam.query._formats.arrow_columns import column_type, leaf_types
-from slicebeam.query._formats.common_type import ONLY_NULLS
 from slicebeam.query._interface.connector import SourceSpec, Split
 from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequest
 from slicebeam.query._interface.source import Span
@@ -88,8 +86,7 @@ def database_file(spec: SourceSpec, noun: str, magic: bytes, offset: int = 0) ->
 @dataclass(frozen=True)
 class DatabaseConnector(TableConnector):
     database: Database
-    # Whether rows may be read to learn the length of a list. Otherwise a costly statement would run twice.
-    may_sample: bool = False
+    finds_widths: ClassVar[bool] = False
 
     @property
     def kind(self) -> str:
@@ -103,22 +100,10 @@ class DatabaseConnector(TableConnector):
     def address(self) -> str:
         return self.place
 
-    def sample(self, fields: Sequence[str]) -> Iterable[pa.RecordBatch]:
-        return super().sample(fields) if self.may_sample else ()
-
     def _open_format(self, request: OpenRequest) -> tuple[Format, ColumnTypes]:
         schema = self.database.choose_types(self.schema, _wanted(self.schema, request), request.thorough)
-        typed = replace(
-            self, schema=schema, reader=_Reader(self.database, schema), may_sample=request.thorough
-        )
-        format, columns = TableConnector._open_format(typed, request)
-        # Lists that were not looked at may have any length.
-        unseen = {
-            name: column_type(arrow, lambda: 0)
-            for name, arrow in leaf_types(schema, self.place).items()
-            if columns.get(name) == ONLY_NULLS
-        }
-        return format, {**columns, **unseen}
+        typed = replace(self, schema=schema, reader=_Reader(self.database, schema))
+        return TableConnector._open_format(typed, request)
 
 
 def _wanted(schema: pa.Schema, request: OpenRequest) -> Wanted:

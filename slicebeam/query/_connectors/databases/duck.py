@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from slicebeam._base.extras import import_extra
 from slicebeam._base.sizes import BATCH_ROWS
+from slicebeam._base.text import one_line
 from slicebeam.errors import DataError, Error, JobError, UnavailableError
 from slicebeam.query._connectors.databases.connector import Fetched, Wanted, connect_to, database_file
 from slicebeam.query._connectors.databases.statement import (
     ONLY_SELECT,
     Statement,
     identifier,
-    one_line,
     wrong_statement,
 )
 from slicebeam.query._connectors.databases.values import infinite_times

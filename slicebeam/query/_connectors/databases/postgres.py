@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from slicebeam._base.extras import import_extra
 from slicebeam._base.passwords import without_password
+from slicebeam._base.text import one_line
 from slicebeam._columns import arrays
 from slicebeam.errors import Error, JobError, UnavailableError
 from slicebeam.query._connectors.databases import postgres_types
@@ -18,7 +19,6 @@ from slicebeam.query._connectors.databases.statement import (
     ONLY_SELECT,
     Statement,
     identifier,
-    one_line,
     wrong_statement,
 )
 from slicebeam.query._interface.connector import Connector, SourceSpec
@@ -32,6 +32,11 @@ _SETTINGS = """SELECT set_config('slicebeam.as_of', $1, true), set_config('TimeZ
 _AS_OF = "(SELECT current_setting('slicebeam.as_of')::timestamptz)"
 # The classes of SQLSTATE for a lost connection, a conflict, a lack of resources, a lock, a shutdown and a failed disk.
 _PASSING = ("08", "40", "53", "55P03", "57", "58")
+# The driver gives no SQLSTATE for a failed connection. A server that speaks another language counts as an outage.
+_WRONG_SIGN_IN = re.compile("authentication failed|no password supplied")
+_WRONG_ADDRESS = re.compile(
+    r'(database|role) ".*" does not exist|pg_hba|permission denied for|not permitted to log in|^invalid |SSL was required'
+)
 _NESTED = "holds an array of several dimensions", 'Under "outputs", give the column the type json.'
 
 
@@ -118,15 +123,17 @@ class Postgres:
             raise self._failed(str(error), getattr(error, "sqlstate", None)) from None
 
     def _not_connected(self, message: str) -> Error:
-        if re.search("URI|percent-encoded|unexpected spaces", message):
+        if re.search('URI|percent-encoded|unexpected spaces|option "port"', message):
             return _malformed()
-        remedy = (
-            "Check the user, and the password in PGPASSWORD, ~/.pgpass or the URL."
-            if "password" in message
-            else "Check the address and the server, and run again."
-        )
         cause = one_line(message.rpartition("Failed to connect:")[2])
-        return UnavailableError(f"{self.place}: there is no connection ({cause}).\n{remedy}")
+        failure = f"{self.place}: there is no connection ({cause})."
+        if _WRONG_SIGN_IN.search(cause):
+            return JobError(
+                f"{failure}\nCheck the user, and the password in PGPASSWORD, ~/.pgpass or the URL."
+            )
+        if _WRONG_ADDRESS.search(cause):
+            return JobError(f"{failure}\nCheck the user, the database and the options in the URL.")
+        return UnavailableError(f"{failure}\nCheck the address and the server, and run again.")
 
     def _failed(self, message: str, state: str | None) -> Error:
         # What follows the server's own words repeats the statement, with our additions.

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 import pyarrow as pa
 
+from slicebeam._base.text import one_line
 from slicebeam._columns.types import ValueType
 from slicebeam.errors import DataError, Error, JobError, UnavailableError
 from slicebeam.query._connectors.databases import sqlite_types
@@ -18,7 +19,6 @@ from slicebeam.query._connectors.databases.statement import (
     ONLY_SELECT,
     Statement,
     identifier,
-    one_line,
     wrong_statement,
 )
 from slicebeam.query._interface.connector import Connector, SourceSpec

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from slicebeam._base.text import printable
+from slicebeam._base.text import one_line
 from slicebeam._base.time import with_zone
 from slicebeam.errors import JobError
 from slicebeam.query._interface.connector import SourceSpec
@@ -43,10 +43,6 @@ class Statement:
 
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def one_line(message: object) -> str:
-    return printable(" ".join(str(message).split())).rstrip(".")
 
 
 def wrong_statement(place: str, message: object, remedy: str = 'Correct "sql".') -> JobError:

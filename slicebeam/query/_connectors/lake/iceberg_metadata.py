@@ -81,7 +81,8 @@ def _locations(path: str, metadata: TableMetadata) -> Locations:
 
 def _from_catalog(address: str) -> tuple[str, TableMetadata]:
     name, *identifier = parts = [unquote(part) for part in address.partition("://")[2].split("/")]
-    if len(parts) < 3 or not all(parts):
+    # pyiceberg would repeat a "USER:PASSWORD@" in its advice.
+    if len(parts) < 3 or not all(parts) or "@" in name:
         raise JobError(f"{address}: this names no table.\nWrite iceberg://CATALOG/NAMESPACE/TABLE.")
     try:
         # An SQL catalog would otherwise create its own tables, and a source is only read.

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from slicebeam._base.text import printable
+from slicebeam._base.text import one_line
 from slicebeam._storage import filesystem
 from slicebeam._storage.concurrent import map_paths
 from slicebeam.errors import DataError, Error
@@ -41,8 +41,8 @@ def reading_log(place: str, reader: str) -> Iterator[None]:
 
 def cause_of(error: BaseException) -> str:
     """A library's message, on one line and without the credentials of any address in it."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", " ".join(str(error).split()))
-    return printable(text[:400].rstrip(".")) or type(error).__name__
+    text = re.sub(r"(?<=://)[^/\s]*@", "", one_line(error))
+    return text[:400] or type(error).__name__
 
 
 class LoggedFile(NamedTuple):
