@@ -51,7 +51,10 @@ def preview(planned: Planned, checked: Checked) -> dict[str, Any]:
         "first_rejected": first and f"{first.place}: {first.reason}",
         "tensors": {name: _tensor(name, kind, chunks) for name, kind in plan.types.items()},
         "rows": entries,
-        **{field: report.fields.get(field) for field in (*SNAPSHOT_COUNTS, "stats", "checks")},
+        **{
+            field: report.fields.get(field)
+            for field in (*SNAPSHOT_COUNTS, "groups", "groups_suppressed", "stats", "checks")
+        },
         "examples": report.examples or None,
         "estimate": estimate(planned, checked, content, [entry["bytes"] for entry in entries]),
         "warnings": [*report.warnings.values(), *warnings],

@@ -147,3 +147,9 @@ def at_most(lines: list[str], most: int) -> list[str]:
 def shown_shape(shape: Sequence[int | None]) -> str:
     """None stands for the length of a list."""
     return f"[{', '.join('any' if size is None else str(size) for size in shape)}]"
+
+
+def shown_groups(run: Mapping[str, Any]) -> str | None:
+    return (
+        None if run["groups"] is None else f"{run['groups']:,} kept, {run['groups_suppressed']:,} suppressed"
+    )

@@ -13,6 +13,7 @@ from slicebeam._base.job_keys import Amount, FormatName, Keys, Outputs
 from slicebeam._base.mistakes import Location
 from slicebeam._base.text import printable
 from slicebeam._steps.checks.config import ChecksConfig
+from slicebeam._steps.operators.aggregate.config import AggregateKeys
 from slicebeam._steps.operators.sparse.config import SparseKeys
 from slicebeam._steps.publish.config import PublishKeys
 from slicebeam._storage import filesystem
@@ -51,6 +52,8 @@ class QueryKeys(Keys):
     """A condition in DuckDB SQL. Only the rows that meet it are exported."""
     outputs: Outputs | None = None
     """Tensor name: its type, or the long form. Default: every column."""
+    aggregate: AggregateKeys | None = None
+    """Export one row for each group of rows, in place of the rows."""
     csv: CsvKeys | None = None
     """What settles an ambiguous CSV file."""
 

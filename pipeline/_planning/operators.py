@@ -2,38 +2,52 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from slicebeam._columns.types import ValueType
 from slicebeam._output.changes import ChangeSet
 from slicebeam._output.folder import RunFolder
 from slicebeam._output.state import RunRecord
-from slicebeam._steps.operator import Operator
+from slicebeam._steps.operator import Operator, QueryOperator
 from slicebeam._steps.stage import Flow
 from slicebeam._steps.verify.expected import Expected
-from slicebeam.errors import UnavailableError
+from slicebeam.errors import JobError, UnavailableError
 from slicebeam.pipeline._config.job import Job
 from slicebeam.pipeline._config.options import RunOptions
-from slicebeam.pipeline._planning.sources import OpenQuery
+
+if TYPE_CHECKING:
+    from slicebeam.pipeline._planning.sources import OpenQuery
 
 # By job key: the class in `_steps/operators/KEY/operator.py`. Only a job with the key imports it.
 # A query takes at most one operator.
-_CLASSES = {"sparse": "SparseOperator"}
-KEYS = tuple(_CLASSES)
+_OF_JOBS = {"sparse": "SparseOperator"}
+_OF_QUERIES = {"aggregate": "AggregateOperator"}
+KEYS = (*_OF_JOBS, *_OF_QUERIES)
 
 
-def _class(key: str) -> type[Operator]:
-    return getattr(importlib.import_module(f"slicebeam._steps.operators.{key}.operator"), _CLASSES[key])
+def _class(key: str) -> Any:
+    return getattr(
+        importlib.import_module(f"slicebeam._steps.operators.{key}.operator"), (_OF_JOBS | _OF_QUERIES)[key]
+    )
 
 
 def of_job(job: Job) -> list[type[Operator]]:
-    return [_class(key) for key in KEYS if getattr(job, key)]
+    return [_class(key) for key in _OF_JOBS if getattr(job, key)]
+
+
+def of_query(job: Job, number: int) -> tuple[type[QueryOperator], Any] | None:
+    """The query's own operator, and its keys."""
+    query = job.queries[number] if job.queries else None
+    return next(
+        ((_class(key), getattr(query, key)) for key in _OF_QUERIES if getattr(query, key, None)), None
+    )
 
 
 def of_run(record: RunRecord | None) -> type[Operator] | None:
     """The operator whose kept data this run added to, if there is one."""
     if record is None or not record.is_cumulative:
         return None
-    return next(operator for operator in map(_class, KEYS) if operator.updated_state_in(record))
+    return next(operator for operator in map(_class, _OF_JOBS) if operator.updated_state_in(record))
 
 
 def check_flags(job: Job, options: RunOptions) -> None:
@@ -46,17 +60,28 @@ def check_flags(job: Job, options: RunOptions) -> None:
 
 def signatures(job: Job) -> dict[str, dict[str, object]]:
     """By key. Saved signatures have `sparse` even where it is not set, and fingerprints depend on that."""
-    return {"sparse": {}} | {one.key: one.signature(getattr(job, one.key)) for one in of_job(job)}
+    signed: dict[str, dict[str, object]] = {"sparse": {}}
+    signed |= {one.key: one.signature(getattr(job, one.key)) for one in of_job(job)}
+    for number in range(len(job.queries or ())):
+        if own := of_query(job, number):
+            named = {f"{name} of query {number}": value for name, value in own[0].signature(own[1]).items()}
+            signed.setdefault(own[0].key, {}).update(named)
+    return signed
 
 
 def bind(job: Job, types: Sequence[Mapping[str, ValueType]]) -> Iterator[Operator]:
     for operator in of_job(job):
         with job._file.blaming(operator.key):
-            bound = operator.bind(getattr(job, operator.key), types)
+            bound = operator.bind(getattr(job, operator.key), dict(enumerate(types)))
+            if own := of_query(job, bound.query):
+                raise JobError(
+                    f'its query has "{own[0].key}" too, and takes only one of them.\n'
+                    "Give each a job, and let the second read the first one's output folder."
+                )
         yield bound
 
 
-def check_no_row_is_lost(job: Job, queries: Sequence[OpenQuery]) -> None:
+def check_no_row_is_lost(job: Job, queries: Sequence["OpenQuery"]) -> None:
     """An operator needs every query's types. Without them, the run would mark files as read and export nothing."""
     lacking, used = [one.query for one in queries if one.lacks_types], of_job(job)
     if used and lacking and any(one.inputs.files and not one.lacks_types for one in queries):

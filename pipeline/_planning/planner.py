@@ -89,7 +89,7 @@ def _plan(
     plan = Plan(
         folder=folder,
         lease=lease,
-        queries=tuple(map(_query_plan, laid_out.queries, selections)),
+        queries=tuple(map(partial(_query_plan, job), laid_out.queries, selections)),
         operators=laid_out.operators,
         entries=laid_out.entries,
         table=TablePlan(url, table_settings(job), url is not None and may_create(url, options.create_table)),
@@ -124,9 +124,10 @@ def _open_inputs(job: Job, state: State, options: RunOptions) -> tuple[LaidOut, 
     return laid_out, selections
 
 
-def _query_plan(opened: OpenQuery, selection: SelectedInput) -> QueryPlan:
+def _query_plan(job: Job, opened: OpenQuery, selection: SelectedInput) -> QueryPlan:
     token = None if selection.next_token is None else selection.next_token.SerializeToString()
-    return QueryPlan(opened.source, opened.query.minimum, selection.naming, token)
+    source = opened.operator.reading(opened.source, job.max_rejected) if opened.operator else opened.source
+    return QueryPlan(source, opened.query.minimum, selection.naming, token)
 
 
 def _with_operators_planned(

@@ -24,6 +24,7 @@ class NoInputError(JobError):
 
 @dataclass(frozen=True)
 class Query:
+    number: int
     location: Location
     name: str | None
     selector: ExampleSelector = field(repr=False)  # Its source may hold a password.
@@ -41,6 +42,7 @@ def read_queries(job: Job) -> list[Query]:
             path = job._file.resolve(job.plan)
             return [
                 Query(
+                    index,
                     ("plan",),
                     None,
                     one.selector,
@@ -49,7 +51,7 @@ def read_queries(job: Job) -> list[Query]:
                     one.direct,
                     one.minimum,
                 )
-                for one in planned_queries(load_plan(path), path)
+                for index, one in enumerate(planned_queries(load_plan(path), path))
             ]
     queries: list[Query] = []
     for index, keys in enumerate(job.queries or ()):
@@ -66,6 +68,7 @@ def read_queries(job: Job) -> list[Query]:
         )
         queries.append(
             Query(
+                index,
                 ("queries", index),
                 keys.name,
                 selector,

@@ -1,7 +1,7 @@
 """A job's `rows` entries: the query that each takes its rows from, and their layout."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from slicebeam._base.text import quote, suggest
 from slicebeam._columns.types import ValueType
@@ -13,9 +13,8 @@ from slicebeam.bigtable._layout.key_template import KeyTemplate
 from slicebeam.errors import JobError
 from slicebeam.pipeline._config.job import Job, RowsKeys
 from slicebeam.pipeline._planning import operators
-from slicebeam.pipeline._planning.sources import OpenQuery, check_names, used_outputs
-from slicebeam.query._interface.source import Declared
-from slicebeam.query._sources.as_rows import as_rows, folder_types
+from slicebeam.pipeline._planning.sources import OpenQuery, check_names, used_outputs, with_used_outputs
+from slicebeam.query._sources.as_rows import folder_types
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES
 
 
@@ -40,7 +39,7 @@ def lay_out_entries(job: Job, queries: Sequence[OpenQuery]) -> LaidOut:
     entries = []
     for index, keys in enumerate(job.rows):
         with job._file.blaming("rows", index):
-            entries.append((keys, _choose_query(keys, queries)))
+            entries.append((keys, _choose_query(job, keys, queries)))
     queries = [
         _as_rows_for(job, one, [keys for keys, query in entries if query == index])
         for index, one in enumerate(queries)
@@ -50,6 +49,7 @@ def lay_out_entries(job: Job, queries: Sequence[OpenQuery]) -> LaidOut:
         return LaidOut(queries)
     types = [one.types for one in queries]
     by_query = {operator.query: operator for operator in operators.bind(job, types)}
+    by_query |= {one.operator.query: one.operator for one in queries if one.operator}
     for query, operator in by_query.items():
         types[query] = operator.row_types
     laid_out: list[RowEntry] = []
@@ -69,17 +69,9 @@ def lay_out_entries(job: Job, queries: Sequence[OpenQuery]) -> LaidOut:
 
 
 def _as_rows_for(job: Job, query: OpenQuery, entries: Sequence[RowsKeys]) -> OpenQuery:
-    if not entries and not operators.of_job(job):
+    if operators.of_query(job, query.query.number) or not (entries or operators.of_job(job)):
         return query
-    used = {name for keys in entries for name in used_outputs(keys)}
-    stored = sorted(used - IMPLICIT_TYPES.keys())
-    source = as_rows(query.source, [*stored, *(name for name in IMPLICIT_TYPES if name in used)])
-    query = replace(query, source=source)
-    unknown = [Declared(name, name) for name in stored if name not in query.types]
-    if unknown and query.query.declared and not query.inputs.files:
-        # With no files to read, these may be the columns of folders. The query then lacks their types.
-        return replace(query, query=replace(query.query, declared=[*query.query.declared, *unknown]))
-    return query
+    return with_used_outputs(query, {name for keys in entries for name in used_outputs(keys)})
 
 
 def _check_one_query(
@@ -115,7 +107,7 @@ def _lay_out(
     return rows
 
 
-def _choose_query(keys: RowsKeys, queries: Sequence[OpenQuery]) -> int:
+def _choose_query(job: Job, keys: RowsKeys, queries: Sequence[OpenQuery]) -> int:
     fields = [field for field in KeyTemplate(keys.key).fields if field not in IMPLICIT_TYPES]
     if keys.query is not None:
         known = {str(index): index for index in range(len(queries))}
@@ -130,7 +122,7 @@ def _choose_query(keys: RowsKeys, queries: Sequence[OpenQuery]) -> int:
     offered = [outputs | folder_types(one.source).keys() for outputs, one in zip(names, queries, strict=True)]
     fitting = fitting or [index for index, columns in enumerate(offered) if set(fields) <= columns]
     # A query with no records has no known outputs, and may be the one that is meant.
-    fitting = fitting or [index for index, outputs in enumerate(names) if not outputs][:1]
+    fitting = fitting or [index for index, one in enumerate(queries) if _has_unknown_outputs(job, one)][:1]
     # One with no files has no known folders either. It may be meant if the key uses no other query's output.
     users = [index for index, outputs in enumerate(names) if outputs & set(fields)]
     fitting = fitting or [index for index in users if not queries[index].inputs.files and len(users) == 1]
@@ -150,3 +142,7 @@ def _choose_query(keys: RowsKeys, queries: Sequence[OpenQuery]) -> int:
         f"the key does not tell which query these rows come from{': ' if owners else ''}{', and '.join(owners)}.\n"
         'Build it from the outputs of one query, and name that query under "query".'
     )
+
+
+def _has_unknown_outputs(job: Job, query: OpenQuery) -> bool:
+    return not query.types or (query.lacks_types and operators.of_query(job, query.query.number) is not None)

@@ -20,6 +20,7 @@ from slicebeam.bigtable._table.interface import Family, SchemaDeniedError
 from slicebeam.errors import DataError, UnavailableError
 from slicebeam.pipeline._config.job import Job, SnapshotKeys
 from slicebeam.pipeline._config.options import RunOptions
+from slicebeam.pipeline._planning import operators
 from slicebeam.pipeline._planning.row_entries import LaidOut
 from slicebeam.pipeline._planning.selection import SelectedInput
 from slicebeam.query._connectors.files import FileConnector
@@ -59,6 +60,8 @@ def with_snapshot(
         history = replace(history, rerun_candidate=None, rerun_was_pending=False)
     queries = {entry.query for entry in plan.entries}
     queries |= {number for number, query in enumerate(laid_out.queries) if query.lacks_types}
+    # A group is made of the rows that could be read. Carried over, it might be one that tonight suppresses.
+    queries -= {number for number in queries if operators.of_query(job, number)}
     inputs = [selections[query].inputs for query in sorted(queries)]
     is_known = families is not None and not stored.pending
     snapshot = SnapshotPlan(

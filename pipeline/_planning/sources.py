@@ -1,20 +1,22 @@
 """Opens a job's queries. Finding a query's types may take a pass over its input, so that is done only once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from slicebeam._base.text import quote
 from slicebeam._columns.types import ValueType
+from slicebeam._steps.operator import QueryOperator
 from slicebeam.bigtable._layout.key_template import KeyTemplate
 from slicebeam.checkpoint._chunks.shard_file import reserved_names
 from slicebeam.errors import DataError, JobError
 from slicebeam.pipeline._config.job import Job, RowsKeys
+from slicebeam.pipeline._planning import operators
 from slicebeam.pipeline._planning.queries import Query
 from slicebeam.query._expressions.syntax import ExpressionError
 from slicebeam.query._interface.connector import Connector
 from slicebeam.query._interface.source import Declared, Source
-from slicebeam.query._sources.as_rows import folder_types
+from slicebeam.query._sources.as_rows import as_rows, folder_types
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES
 
 
@@ -23,30 +25,76 @@ class OpenQuery:
     query: Query
     inputs: Connector
     source: Source
+    operator: QueryOperator | None = None
 
     @property
     def types(self) -> dict[str, ValueType]:
+        """Of the outputs that the rest of the job sees."""
+        if self.operator:
+            return self.operator.row_types
         return {output.name: output.type for output in self.source.outputs}
 
     @property
     def lacks_types(self) -> bool:
         """Whether the files hold no record from which to take the types, and so no row either."""
+        if self.operator:
+            return False
         if self.query.declared is None:
             return self.types.keys() <= IMPLICIT_TYPES.keys()
         return not {output.name for output in self.query.declared} <= self.types.keys()
 
 
 def open_query(job: Job, query: Query, inputs: Connector, saved: Sequence[Declared]) -> OpenQuery:
+    if (own := operators.of_query(job, query.number)) is None:
+        return _open_as_saved(
+            job, query, inputs, saved, [name for keys in job.rows for name in used_outputs(keys)]
+        )
+    operator, keys = own
+    used = operator.inputs(keys)
+
+    def bound(query: Query) -> OpenQuery:
+        names = [*used, *(name for one in query.declared or () for name in (one.name, one.column))]
+        with operator.opening(keys, names):
+            opened = with_used_outputs(_open_as_saved(job, query, inputs, saved, used), used)
+        if opened.lacks_types:
+            return opened
+        with job._file.blaming(*query.location, operator.key):
+            return replace(opened, operator=operator.bind(keys, {query.number: opened.types}))
+
+    stored = [Declared(name, name) for name in used if name not in IMPLICIT_TYPES]
+    if query.declared or not stored:
+        return bound(query)
+    try:
+        return bound(replace(query, declared=stored))
+    except DataError:
+        with suppress(DataError):  # With all the columns, a misspelt name is told as the job's mistake.
+            bound(query)
+        raise
+
+
+def with_used_outputs(query: OpenQuery, used: Collection[str]) -> OpenQuery:
+    """The query as rows, with those of the names that are `_file`, `_row` or a folder's column as outputs too."""
+    stored = sorted(set(used) - IMPLICIT_TYPES.keys())
+    source = as_rows(query.source, [*stored, *(name for name in IMPLICIT_TYPES if name in used)])
+    query = replace(query, source=source)
+    unknown = [Declared(name, name) for name in stored if name not in query.types]
+    if unknown and query.query.declared and not query.inputs.files:
+        # With no files to read, these may be the columns of folders. The query then lacks their types.
+        return replace(query, query=replace(query.query, declared=[*query.query.declared, *unknown]))
+    return query
+
+
+def _open_as_saved(
+    job: Job, query: Query, inputs: Connector, saved: Sequence[Declared], used: Collection[str]
+) -> OpenQuery:
     """Types that the job leaves open stay the `saved` ones of its earlier runs, whatever tonight's files suggest."""
     if query.declared is not None:
         by_name = {output.name: output for output in saved}
         declared = [_pinned(one, by_name.get(one.name, one)) for one in query.declared]
-        # Entries may use a partition folder's column without declaring it.
-        undeclared = {name for keys in job.rows for name in used_outputs(keys)} - {
-            one.name for one in declared
-        }
-        used = [one for one in saved if one.name in undeclared and one.column not in IMPLICIT_TYPES]
-        return _open(job, query, inputs, declared + used)
+        # A partition folder's column may be used without being declared.
+        undeclared = set(used) - {one.name for one in declared}
+        declared += [one for one in saved if one.name in undeclared and one.column not in IMPLICIT_TYPES]
+        return _open(job, query, inputs, declared)
     stored = [output for output in saved if output.column not in IMPLICIT_TYPES]
     if not stored or query.direct:
         return _open(job, query, inputs, None)

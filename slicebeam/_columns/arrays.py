@@ -59,6 +59,11 @@ def with_validity(column: pa.Array, valid: NDArray[np.bool_]) -> pa.Array:
     return pa.Array.from_buffers(column.type, len(column), buffers, offset=column.offset, children=children)
 
 
+def with_nulls_of(original: pa.Array, column: pa.Array) -> pa.Array:
+    """`column`, which has no nulls, with those of `original`."""
+    return with_validity(column, validity(original)) if original.null_count else column
+
+
 def flatten(column: pa.Array) -> pa.Array:
     """All values, row after row. A null row gives `width` nulls, and a null list gives nothing."""
     if pa.types.is_large_list(column.type):

@@ -164,8 +164,7 @@ def failing_rows(column: pa.Array, convert: Callable[[pa.Array], object]) -> lis
 
 def _like(original: pa.Array, values: NDArray[Any]) -> pa.Array:
     """Makes a column of `values` that has the nulls of `original`."""
-    column = arrays.from_numpy(values)
-    return arrays.with_validity(column, arrays.validity(original)) if original.null_count else column
+    return arrays.with_nulls_of(original, arrays.from_numpy(values))
 
 
 def _unfit(values: pa.Array, fits: NDArray[np.bool_], name: str) -> Misfits:

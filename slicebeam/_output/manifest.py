@@ -100,6 +100,8 @@ class StoredManifest(BaseModel):
     rows_unchanged: Natural | None = None
     rows_removed: Natural | None = None
     rows_carried: Natural | None = None
+    groups: Natural | None = None
+    groups_suppressed: Natural | None = None
     publish: str | None = None
     stats: dict[str, _Stats] = {}
     checks: list[_Check] = []

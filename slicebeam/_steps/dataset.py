@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
@@ -49,6 +50,8 @@ class Dataset:
     deleted_ids: str | None = None
     # By tensor that has rows. They are kept here and not with each file, so that they do not grow with the shards.
     statistics: Mapping[str, Statistics] = field(default_factory=dict)
+    # In place of files: what a query's operator has made of each shard while it was read, in input order.
+    partials: tuple[Any, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -65,14 +68,16 @@ class Dataset:
         cls, types: Mapping[str, ValueType], datasets: Iterable["Dataset"], deleted_ids: str | None = None
     ) -> "Dataset":
         files: list[ShardFile] = []
+        partials: list[Any] = []
         lengths, sizes = Counter[str](), Counter[str]()
         statistics: dict[str, Statistics] = {}
         for dataset in datasets:
             files += dataset.files
+            partials += dataset.partials
             lengths.update(dataset.lengths)
             sizes.update(dataset.sizes)
             add_statistics(statistics, dataset.statistics)
-        return cls(types, tuple(files), lengths, sizes, deleted_ids, statistics)
+        return cls(types, tuple(files), lengths, sizes, deleted_ids, statistics, tuple(partials))
 
 
 class DatasetWriter:

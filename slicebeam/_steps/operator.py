@@ -2,18 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
+from slicebeam._columns.batch import Batch, refuse
 from slicebeam._columns.types import ValueType
 from slicebeam._output.changes import ChangeSet
 from slicebeam._output.folder import RunFolder
 from slicebeam._output.state import RunRecord, State
+from slicebeam._steps.appending import append_batches
+from slicebeam._steps.dataset import Dataset
 from slicebeam._steps.descriptors import Staged
 from slicebeam._steps.entries import RowEntry
 from slicebeam._steps.stage import Flow
 from slicebeam._steps.verify.expected import Expected
 from slicebeam.bigtable._layout.row_layout import Columns, Fault
+from slicebeam.query._interface.source import Source
 
 if TYPE_CHECKING:
     from slicebeam._steps.plan import Plan
@@ -56,6 +61,8 @@ class Operator(ABC):
 
     # Its key in the job file, under which the manifest also has its summary.
     key: ClassVar[str]
+    # A task reads so many times the usual size of a shard.
+    shard_scale: ClassVar[int] = 1
     # For an operator whose runs build on each other: what it keeps, as in "a sparse table", and the flag that
     # sends every row of that to the table again.
     state_description: ClassVar[str] = ""
@@ -72,8 +79,8 @@ class Operator(ABC):
 
     @classmethod
     @abstractmethod
-    def bind(cls, keys: Any, queries: Sequence[Mapping[str, ValueType]]) -> Self:
-        """The operator for these keys of a job, over queries with these outputs."""
+    def bind(cls, keys: Any, queries: Mapping[int, Mapping[str, ValueType]]) -> Self:
+        """The operator for these keys of a job, over the queries with these numbers and outputs."""
 
     @property
     @abstractmethod
@@ -113,11 +120,15 @@ class Operator(ABC):
         """The input rows that it cannot take. They become rejects while they are read."""
         return ()
 
+    def stage_shard(self, plan: "Plan", batches: Iterable[Batch]) -> Dataset:
+        """Keeps one shard's rows for `apply`, while they are read."""
+        return append_batches(plan, None, plan.queries[self.query].types, batches, refuse)
+
     @abstractmethod
     def apply(self, plan: "Plan", staged: Flow[Staged]) -> Flow[Staged]:
         """Writes the query's new Dataset, with a sample of its row keys in each file's survey.
 
-        Reading makes no key files for this query. Unless the new files have some, written with a `KeyWriter`, no
+        Reading makes no key files for this query. Unless the new files have some, as `append_batches` gives them, no
         duplicates are looked for: `check_entry` must then refuse any entry whose keys could repeat.
         """
 
@@ -132,3 +143,22 @@ class Operator(ABC):
     ) -> Flow[Expected]:
         """For `verify`, after a run that updated its state: what the table should hold, from that run's own changes."""
         return expected
+
+
+class QueryOperator(Operator):
+    """An operator whose key stands in a query. It is bound to that query alone, as soon as the query is open, and the
+    rest of the job sees only its outputs. A row that the query rejects is simply not among its input."""
+
+    @classmethod
+    @abstractmethod
+    def inputs(cls, keys: Any) -> list[str]:
+        """The outputs that it takes. A query that declares none reads just these."""
+
+    @classmethod
+    @abstractmethod
+    def opening(cls, keys: Any, names: Sequence[str]) -> AbstractContextManager[None]:
+        """Surrounds the launcher's look at the input, whose columns in use have these names."""
+
+    @abstractmethod
+    def reading(self, source: Source, max_rejected: int) -> Source:
+        """The source from which workers read its query."""

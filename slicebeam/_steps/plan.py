@@ -107,6 +107,9 @@ class Plan:
         if self.lease:
             self.lease.renew()
 
+    def operator_of(self, query: int) -> Operator | None:
+        return next((operator for operator in self.operators if operator.query == query), None)
+
     @property
     def types(self) -> dict[str, ValueType]:
         """The types of the run's tensors."""

@@ -1,24 +1,18 @@
 """The stages that read: large files are split, then each shard is checked and appended to a file of its own."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-import pyarrow as pa
-
 from slicebeam._base import run_warnings
-from slicebeam._columns.batch import Batch, OnReject, Reject, rebatch
+from slicebeam._columns.batch import Batch, OnReject, rebatch
 from slicebeam._steps import progress
-from slicebeam._steps.dataset import Dataset, new_shard_file
+from slicebeam._steps.appending import append_batches, without_faults
+from slicebeam._steps.dataset import Dataset
 from slicebeam._steps.descriptors import Inputs, QueryShard, Staged
-from slicebeam._steps.entries import compared_entries
-from slicebeam._steps.exchange.key_files import KeyWriter
-from slicebeam._steps.exchange.segments import new_segment_file
 from slicebeam._steps.plan import Plan
 from slicebeam._steps.rejects import RejectLog, Rejects, check_total
 from slicebeam._steps.snapshot.rejected_keys import with_rejected_keys
 from slicebeam._steps.stage import Flow, Stage
-from slicebeam.bigtable._layout.row_layout import Fault, RowLayout
 from slicebeam.query._connectors.digests import digest
 from slicebeam.query._connectors.one_version import blaming_changes, one_version
 from slicebeam.query._connectors.resume import Consumed, file_token, joined_token
@@ -57,7 +51,9 @@ class SplitShards(Stage[Inputs, QueryShard, _Split, Inputs]):
                 for file in files
                 if query.own_token is None
             ]
-            smaller = query.source.split(shard, self._plan.sizes.shard_bytes)
+            operator = self._plan.operator_of(task.query)
+            shard_bytes = self._plan.sizes.shard_bytes * (operator.shard_scale if operator else 1)
+            smaller = query.source.split(shard, shard_bytes)
         shards = [task if one is shard else QueryShard.of(task.query, one) for one in smaller]
         return _Split(shards, file_token(consumed))
 
@@ -90,15 +86,16 @@ class AppendShards(Stage[Inputs, QueryShard, _Appended, Staged]):
         return given.shards
 
     def work(self, task: QueryShard) -> _Appended:
-        rejects = RejectLog(self._plan.max_rejected)
+        rejects, snapshot = RejectLog(self._plan.max_rejected), self._plan.snapshot
+        finds_keys = snapshot is not None and task.query in snapshot.queries
         with (
             one_version(span.file for span in task.spans()),
             run_warnings.collecting() as warnings,
-            allowing_second_read(self._plan.snapshot is not None and self._plan.max_rejected > 0),
+            allowing_second_read(finds_keys and self._plan.max_rejected > 0),
         ):
             dataset, filtered = append_shard(self._plan, task, rejects.add)
             saved = rejects.save(self.scratch)
-            if snapshot := self._plan.snapshot:
+            if snapshot:
                 saved = with_rejected_keys(self._plan, snapshot, task, rejects.rejects, saved)
         return _Appended(task.query, dataset, saved, filtered, warnings)
 
@@ -140,55 +137,14 @@ def append_shard(plan: Plan, task: QueryShard, on_reject: OnReject) -> tuple[Dat
                 filtered += batch.filtered
             yield batch
 
-    operators = [operator for operator in plan.operators if operator.query == task.query]
-    # After an operator, the entries lay out its rows and not these.
-    layouts = {
-        number: entry.layout
-        for number, entry in enumerate(plan.entries)
-        if entry.query == task.query and not operators
-    }
-    compared = compared_entries(plan.entries) & layouts.keys()
-    with ExitStack() as files:
-        writer, key_writer = files.enter_context(new_shard_file(plan.folder.scratch())), None
-        if compared:
-            segments = files.enter_context(new_segment_file(plan.folder.scratch(), plan.sizes.segment_bytes))
-            key_writer = KeyWriter(segments, with_fingerprints=plan.snapshot is not None)
-        for read in rebatch(batches(), plan.sizes.chunk_rows):
+    operator = plan.operator_of(task.query)
+
+    def chunks() -> Iterator[Batch]:
+        for batch in rebatch(batches(), plan.sizes.chunk_rows):
             plan.renew_lease()
-            progress.advance(plan.folder.output, read.rows)
-            batch, keys = _good_rows(read, layouts, on_reject)
-            for operator in operators:
-                batch = _without_faults(batch, operator.faults(batch.columns), on_reject)
-            if not batch.rows:
-                continue
-            writer.append(batch.columns)
-            for entry, layout in layouts.items():
-                writer.survey.note(entry, keys[entry], layout.times(batch.columns))
-                if key_writer and entry in compared:
-                    key_writer.add_keys(entry, layout, batch.columns, keys[entry])
-            if key_writer:
-                key_writer.end_batch(batch)
-        return writer.finish(query.types, key_writer.finish() if key_writer else None), filtered
+            progress.advance(plan.folder.output, batch.rows)
+            yield without_faults(batch, operator.faults(batch.columns), on_reject) if operator else batch
 
-
-def _good_rows(
-    batch: Batch, entries: Mapping[int, RowLayout], on_reject: OnReject
-) -> tuple[Batch, dict[int, pa.Array]]:
-    """The rows that every entry can write, and their keys by entry."""
-    keys = {entry: layout.keys(batch.columns) for entry, layout in entries.items()}
-    faults = [
-        fault for entry, layout in entries.items() for fault in layout.faults(batch.columns, keys[entry])
-    ]
-    if not faults:
-        return batch, keys
-    good = _without_faults(batch, faults, on_reject)
-    return good, {entry: layout.keys(good.columns) for entry, layout in entries.items()}
-
-
-def _without_faults(batch: Batch, faults: Iterable[Fault], on_reject: OnReject) -> Batch:
-    first: dict[int, Fault] = {}
-    for fault in faults:
-        first.setdefault(fault.index, fault)
-    for index, fault in sorted(first.items()):
-        on_reject(Reject(batch.place(index), fault.reason, fault.remedy, key=fault.key))
-    return batch.without(first)
+    if operator:
+        return operator.stage_shard(plan, chunks()), filtered
+    return append_batches(plan, task.query, query.types, chunks(), on_reject), filtered

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
 In = TypeVar("In")
 Task = TypeVar("Task")
@@ -22,7 +22,7 @@ class Stage(ABC, Generic[In, Task, Result, Out]):
     """
 
     # Names the stage in a runner's page, in progress reports and in tests.
-    id: ClassVar[str]
+    id: str
     # A worker's runner may set this, to learn while a task runs how many seconds a table has held it back.
     on_throttled: Callable[[float], None] | None = None
 

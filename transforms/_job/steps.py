@@ -53,6 +53,8 @@ class ApplyOperator(_PlannedStep[Staged, Staged]):
     def __init__(self, plan: Plan, operator: Operator) -> None:
         super().__init__(plan)
         self._operator, self.label = operator, operator.key.title()
+        if sum(other.key == operator.key for other in plan.operators) > 1:
+            self.label += str(operator.query)
 
     def steps(self, given: BeamFlow[Staged]) -> Flow[Staged]:
         return self._operator.apply(self._plan, given)

@@ -14,6 +14,7 @@ from slicebeam.pipeline._cli.terminal import (
     grid,
     short_table,
     shown_difference,
+    shown_groups,
     shown_json,
     shown_key,
     shown_shape,
@@ -49,6 +50,7 @@ def _overview(data: dict[str, Any]) -> Iterator[RenderableType]:
         {
             "filtered": plural(data["rows_filtered"], "row") if data["rows_filtered"] else None,
             "rejected": f"{rejected}, first {data['first_rejected']}" if rejected else "none",
+            "groups": shown_groups(data),
             "rows": shown_difference(data),
             **{
                 kind: ", ".join(map(shown_key, keys)) or None

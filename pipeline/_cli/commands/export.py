@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 from slicebeam._base.text import listed, plural
 from slicebeam.pipeline._cli.commands import Answer
 from slicebeam.pipeline._cli.progress_display import progress
-from slicebeam.pipeline._cli.terminal import at_most, facts, short_path, short_table, shown_difference
+from slicebeam.pipeline._cli.terminal import (
+    at_most,
+    facts,
+    short_path,
+    short_table,
+    shown_difference,
+    shown_groups,
+)
 from slicebeam.pipeline._config.job_file import load_job
 from slicebeam.pipeline._runners.runner import Runner
 
@@ -42,7 +49,9 @@ def run(arguments: Namespace) -> Answer:
     exported = plural(manifest["rows_written"], "row")
     if manifest["rows_removed"] is not None:
         rows = manifest["rows_read"] - manifest["rows_filtered"] - manifest["rows_rejected"]
-        exported = f"a snapshot of {plural(rows, 'row')}"
+        exported = "a snapshot of " + (
+            plural(rows, "row") if manifest["groups"] is None else plural(manifest["groups"], "group")
+        )
     headline = f"Exported {exported} in {time.monotonic() - started:.1f} s."
     return Answer(manifest, facts(headline, _summary(manifest) | _inputs(manifest)))
 
@@ -76,6 +85,7 @@ def _summary(manifest: "Manifest") -> dict[str, str | None]:
     return {
         "run": manifest["run_id"],
         "timestamp": format_ms(manifest["timestamp_ms"]),
+        "groups": shown_groups(manifest),
         "rows": shown_difference(manifest),
         "filtered": counted(rows_filtered="row") or None,
         "checks": ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items())) or None,

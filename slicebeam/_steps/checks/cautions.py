@@ -30,8 +30,10 @@ def _of_rows(plan: Plan, query: QueryProfile, is_comparable: bool) -> Iterator[s
     if query.is_idle or (deletes and all(deletes)):  # Few rows to delete are no bad sign.
         return
     # An increment's size follows what has arrived, so only the first empty run of a series gets a warning.
-    # An operator may rightly give no rows, so its query gets none.
-    is_operated = any(operator.query == query.number for operator in plan.operators)
+    # An operator that keeps a state may rightly give no rows, so its query gets none.
+    is_operated = any(
+        operator.query == query.number and operator.state_description for operator in plan.operators
+    )
     if not plan.checks.is_whole and (query.rows or not query.rows_before or is_operated):
         return
     subject = f"In {query.label}, this run" if query.label else "This run"

@@ -109,10 +109,10 @@ class _Combining:
 class Combine(Stage[Exchange[Context], _Combining, list[Segment], Exchange[Context]]):
     """Chooses the partitions. With many segments, it first combines them into fewer files."""
 
-    id = "combine"
-
-    def __init__(self, scratch: str, sizes: Sizes) -> None:
+    def __init__(self, scratch: str, sizes: Sizes, id: str = "combine") -> None:
+        """A step with several exchanges gives each its own `id`."""
         super().__init__(scratch)
+        self.id = id
         self._partition_bytes = sizes.partition_bytes
 
     def plan(self, given: Exchange[Context]) -> list[_Combining]:

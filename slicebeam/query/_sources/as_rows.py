@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from slicebeam._columns.types import Output, ValueType
+from slicebeam.query._formats.records.items import FILES
 from slicebeam.query._formats.records.result_decoder import ResultDecoder
 from slicebeam.query._formats.records.results import ResultsSource
 from slicebeam.query._interface.source import Declared, Source
@@ -75,9 +76,22 @@ def unconverted(source: Source) -> Source:
 
 def folder_types(source: Source) -> Mapping[str, ValueType]:
     """The columns of partition folders that `as_rows` can add."""
+    source = _innermost(source)
+    return source.folders if isinstance(source, TabularSource | ResultsSource) else {}
+
+
+def reads_reports(source: Source) -> bool:
+    """Whether its files are of a kind that federated clients send: results, checkpoints or FCv1 reports."""
+    source = _innermost(source)
+    if isinstance(source, ResultsSource):
+        return isinstance(source.items, type(FILES))
+    return isinstance(source, TabularSource) and not source.knows_rows
+
+
+def _innermost(source: Source) -> Source:
     while isinstance(source, WithImplicitColumns | ComputedSource):
         source = source.stored
-    return source.folders if isinstance(source, TabularSource | ResultsSource) else {}
+    return source
 
 
 def _aligned(source: Source, added: tuple[Output, ...]) -> Source:

@@ -48,8 +48,8 @@ class SparseOperator(Operator):
         return keys.model_dump(exclude={"learning_rate", "shards", "shrink_after"})
 
     @classmethod
-    def bind(cls, keys: SparseKeys, queries: Sequence[Mapping[str, ValueType]]) -> Self:
-        return cls(find_sparse(keys, queries))
+    def bind(cls, keys: SparseKeys, queries: Mapping[int, Mapping[str, ValueType]]) -> Self:
+        return cls(find_sparse(keys, list(queries.values())))
 
     @property
     def query(self) -> int:

@@ -1,0 +1,79 @@
+"""Keeps values out of what is said about the input. Any of them might be a key that ends up suppressed."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from slicebeam._base import run_warnings
+from slicebeam._base.text import quote
+from slicebeam._columns.batch import Batch, OnReject, Reject
+from slicebeam._columns.types import Output
+from slicebeam.errors import DataError
+from slicebeam.query._interface.source import Shard, Source
+
+_WITHHELD = "[withheld]"
+_HOW_TO_SEE = "Values are withheld while min_contributors is above 1."
+# From the first quote that is not a name's to the last quote of all, since a value may hold quotes itself.
+_QUOTED = re.compile(r"""(?<!\w)["'].*["'](\.\.\.)?""")
+# Our own words give a number after "holds" or "is". Another library's words follow a colon, or stand in brackets.
+_UNQUOTED = re.compile(r"(?:(?<=holds )|(?<=is ))-?\d[^ ,]*|(?<=: ).*|(?<= \().*(?=\))")
+
+
+def withheld(cause: str, names: Collection[str]) -> str:
+    """The words without any value. The `names` of columns and outputs stay."""
+    kept = [quote(name) for name in names if quote(name) in cause]
+    for number, name in enumerate(kept):
+        cause = cause.replace(name, f"\0{number}\0")
+    cause = _UNQUOTED.sub(_WITHHELD, _QUOTED.sub(_WITHHELD, cause))
+    return re.sub("\0([0-9]+)\0", lambda found: kept[int(found[1])], cause)
+
+
+@contextmanager
+def withholding(names: Collection[str]) -> Iterator[None]:
+    """For errors and warnings, which start with their place."""
+
+    def reworded(message: str) -> str:
+        place, colon, cause = message.partition(": ")
+        return place + colon + withheld(cause, names)
+
+    try:
+        with run_warnings.collecting() as warnings:
+            yield
+    except DataError as error:
+        first, _, remedy = str(error).partition("\n")
+        if reworded(first) == first:
+            raise
+        raise DataError(f"{reworded(first)}\n{remedy} {_HOW_TO_SEE}") from None
+    finally:
+        for message in warnings.values():
+            run_warnings.warn(reworded(message))
+
+
+@dataclass(frozen=True)
+class Withholding:
+    source: Source
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return self.source.outputs
+
+    def split(self, shard: Shard, shard_bytes: int) -> list[Shard]:
+        with withholding(self._names):
+            return self.source.split(shard, shard_bytes)
+
+    def read(self, shard: Shard, on_reject: OnReject) -> Iterator[Batch]:
+        def reworded(reject: Reject) -> None:
+            on_reject(replace(reject, reason=withheld(reject.reason, self._names), key=None))
+
+        batches = self.source.read(shard, reworded)
+        while True:
+            with withholding(self._names):
+                batch = next(batches, None)
+            if batch is None:
+                return
+            yield batch
+
+    @property
+    def _names(self) -> set[str]:
+        return {name for output in self.outputs for name in (output.name, output.column)}
