@@ -8,7 +8,7 @@ EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
 PRISM_PACKAGE := github.com/apache/beam/sdks/v2/go/cmd/prism@v2.78.0
 STORAGE_PACKAGE := github.com/fsouza/fake-gcs-server@v1.56.1
 
-.PHONY: postgres test-dask test-prism test-dataflow storage-emulator demo demo-embeddings demo-publish test test-quick test-oldest test-all-flights test-kills test-snapshots test-publish test-java-reader test-huge lint protos schema fuzz bench emulator check-install install
+.PHONY: postgres test-dask test-prism test-dataflow storage-emulator demo demo-embeddings demo-publish demo-federated test test-quick test-oldest test-all-flights test-kills test-snapshots test-publish test-java-reader test-huge lint protos schema fuzz bench emulator check-install install
 
 demo: install
 	$(BIN)/python examples/flights/prepare.py
@@ -20,6 +20,9 @@ demo-embeddings: install
 
 demo-publish: install
 	$(BIN)/python examples/publish/switch_models.py
+
+demo-federated: install
+	$(BIN)/python examples/federated/histogram.py
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal --durations 15 $(ARGS)

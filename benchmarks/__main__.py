@@ -16,6 +16,7 @@ COMPARED = [
     "lakes",
     "databases",
     "expressions",
+    "aggregate",
     "commands",
     "checks",
     "pipelines",

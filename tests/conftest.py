@@ -16,7 +16,9 @@ from tests.support.emulator import HOW_TO_GET, ROOT, clients_pointed_at, find_em
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="skip tests that start a server or a child process")
+    parser.addoption(
+        "--quick", action="store_true", help="skip slow tests, and those that start a server or a process"
+    )
 
 
 def skip_child_processes(event, _):

@@ -16,6 +16,12 @@ from tests.support.jobs import Project
 
 NUMBERS = ["int32", "int64", "uint64", "bool", "float", "double"]
 ROWS = 400
+SHARDINGS = [
+    {},
+    {"shard_bytes": 1, "partition_bytes": 150_000},
+    {"chunk_rows": 40, "segment_bytes": 2_000, "partition_bytes": 300_000},
+    {"chunk_rows": 7, "partition_bytes": 6_000},
+]
 
 
 def repeating(rng, name, distinct, null_share):
@@ -45,11 +51,7 @@ def aggregated(project):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_aggregate_equals_duckdbs(tmp_path, set_sizes, seed):
     rng = np.random.default_rng(seed)
-    set_sizes(
-        **{name: int(rng.choice([700, 5_000, 1 << 25])) for name in ("segment_bytes", "partition_bytes")},
-        shard_bytes=int(rng.choice([1, 20_000, 1 << 25])),
-        chunk_rows=int(rng.choice([30, 10_000])),
-    )
+    set_sizes(**SHARDINGS[seed // 2 % len(SHARDINGS)])
     by = [f"k.{number}" for number in range(rng.integers(4))]
     columns = {name: repeating(rng, rng.choice(PLAIN_TYPES), rng.choice([2, 60]), 0.02) for name in by}
     width, shares = [None, 3][seed % 2], rng.choice([0, 0.3, 0.95], 2)

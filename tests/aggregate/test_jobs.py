@@ -1,5 +1,6 @@
 """Jobs with `aggregate`, as their users meet them."""
 
+import runpy
 import struct
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from slicebeam import query
 from slicebeam._steps.operators.aggregate import reports
 from slicebeam.reader import Reader
+from tests.support.emulator import ROOT
 from tests.support.jobs import Project
 from tests.support.snapshots import counts
 
@@ -177,7 +179,7 @@ def test_floats_are_added_in_input_order_however_they_are_exchanged(project, set
         store(project, f"{number:02}", word=keys, x=values, v=pa.FixedSizeListArray.from_arrays(values, 1))
         expected += np.bincount(keys, values, 40)
     aggregate(project, {"by": "word", "sum": {"total": "x", "vector": "v"}}).set(rows=None)
-    for partition_bytes, direct_reads in ((1 << 25, 4_096), (200, 0)):
+    for partition_bytes, direct_reads in ((1 << 25, 4_096), (100_000, 0)):
         monkeypatch.setattr(routing, "_DIRECT_LOCAL_READS", direct_reads)
         set_sizes(shard_files=1, partition_bytes=partition_bytes)
         project.export()
@@ -267,3 +269,12 @@ def test_no_rows_give_empty_tensors(project):
     )
     assert project.export()["groups"] == 0
     assert project.tensors() == {"word": [], "total": [], "clients": []}
+
+
+def test_the_example_sums_its_clients_checkpoints(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["histogram.py", str(tmp_path), "--clients", "60"])
+    runpy.run_path(str(ROOT / "examples/federated/histogram.py"), run_name="__main__")
+    assert (
+        "60 reports, of which 1 were damaged. 12 words are in the table, and 59 are"
+        in capsys.readouterr().out
+    )

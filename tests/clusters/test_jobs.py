@@ -195,3 +195,17 @@ def test_a_dask_scheduler_that_is_down_is_worth_trying_again(tmp_path):
         message = project.refused(4, "--runner=DaskRunner", address, "--dask_connection_timeout=1")
     assert "could not be started" in message
     assert project.export()["rows_written"] == 1
+
+
+def test_an_aggregate_of_floats_equals_a_local_run(cluster, tmp_path):
+    rng = np.random.default_rng(0)
+    for client in range(6):
+        values = rng.normal(size=(500, 4)) * 10.0 ** rng.integers(-9, 9, (500, 1))
+        columns = {"id": rng.integers(900, size=500), "x": values[:, 0].copy(), "update": values}
+        query.write_results(tmp_path / f"data/{client}", columns)
+    aggregate = {"by": ["id"], "sum": {"total": "x"}, "mean": {"average": "update"}, "min_contributors": 2}
+    outputs = {"id": "int64", "x": "double", "update": {"type": "double", "width": 4}}
+    queries = [{"source": f"{tmp_path}/data", "outputs": outputs, "aggregate": aggregate}]
+    local = export(job(tmp_path / "local", queries=queries))
+    assert 600 < local["counts"]["rows_written"] < 900
+    assert_same(export(job(tmp_path / "job", queries=queries), *cluster), local)

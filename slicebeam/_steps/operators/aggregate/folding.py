@@ -1,4 +1,4 @@
-"""Joins the rows of a table that have the same key, with Arrow's group-by."""
+"""Joins the rows of a table that have the same key. Arrow's hash tables find the groups."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from slicebeam._columns import arrays
+from slicebeam._columns.crc import crc32c_of_rows
 from slicebeam._columns.types import NUMPY_TYPES, ValueType
 from slicebeam._steps.operators.aggregate.measures import State
 
-_ROW = "row"
+# 2⁶⁴ divided by the golden ratio. A product with it has well-spread upper bits.
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -32,26 +35,28 @@ class GroupSchema:
         """The indices that sort the groups by their keys. Equal keys stay in their order."""
         return pc.sort_indices(groups, [(name, "ascending") for name in self.keys])
 
+    def hashes(self, groups: pa.RecordBatch) -> NDArray[np.uint32]:
+        mixed = np.zeros(len(groups), np.uint64)
+        for name, kind in self.keys.items():
+            column = groups[name]
+            mixed += (crc32c_of_rows(column) if kind.is_text else arrays.to_numpy(column)).astype(np.uint64)
+            mixed *= _MULTIPLIER
+            mixed ^= mixed >> 32
+        return (mixed * _MULTIPLIER >> 32).astype(np.uint32)
+
     def fold(self, batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-        """One thread adds the rows one after another, so a sum does not depend on how often it was folded."""
+        """One row for each key."""
         table = pa.Table.from_batches(batches or [self.empty()])
-        vectors = [name for name, state in self.states.items() if state.type.width]
-        merges = {name: state.merge for name, state in self.states.items() if name not in vectors}
-        # Arrow groups by strings with 32-bit offsets five times as fast.
-        columns = {
-            name: table[name].cast(pa.binary()) if kind.is_text else table[name]
-            for name, kind in self.keys.items()
-        }
-        columns |= {name: table[name] for name in merges}
-        if vectors:
-            columns[_ROW], merges[_ROW] = arrays.from_numpy(np.arange(len(table))), "list"
-        grouped = (
-            pa.table(columns).group_by(list(self.keys), use_threads=False).aggregate(list(merges.items()))
-        )
-        folded = {name: grouped[name].cast(kind.arrow).combine_chunks() for name, kind in self.keys.items()}
-        folded |= {name: grouped[f"{name}_{merge}"].combine_chunks() for name, merge in merges.items()}
-        folded |= {name: _sum_vectors(table[name], folded[_ROW]) for name in vectors}
-        return pa.record_batch({name: folded[name] for name in self.types})
+        if not len(table):
+            return self.empty()
+        numbers, keys = _number_groups([table[name] for name in self.keys])
+        states = [
+            _sums(table[name], numbers, len(keys[0]))
+            if state.merge == "sum"
+            else _extremes(table[name], numbers, state.merge)
+            for name, state in self.states.items()
+        ]
+        return pa.record_batch([*keys, *states], list(self.types))
 
 
 class GroupBuffer:
@@ -80,18 +85,42 @@ class GroupBuffer:
         return self._schema.fold(held)
 
 
-def _sum_vectors(vectors: pa.ChunkedArray, members: pa.Array) -> pa.Array:
-    """Arrow adds no vectors, so it only lists each group's rows."""
-    kind, groups = ValueType.of(pa.nulls(0, vectors.type)), np.empty(len(vectors), np.int64)
-    groups[arrays.to_numpy(members.flatten())] = np.repeat(
-        np.arange(len(members)), np.diff(arrays.row_splits(members))
-    )
-    width, start = kind.width or 1, 0
-    sums, has_values = np.zeros(len(members) * width, NUMPY_TYPES[kind.name]), np.zeros(len(members), bool)
-    for chunk in vectors.chunks:
-        own, start = groups[start : start + len(chunk)], start + len(chunk)
-        places = (own[:, None] * width + np.arange(width)).reshape(-1)
-        with np.errstate(over="ignore", invalid="ignore"):
-            np.add.at(sums, places, arrays.to_numpy(arrays.flatten(chunk)))
-        has_values[own[arrays.validity(chunk)]] = True
-    return arrays.with_validity(arrays.with_width(arrays.from_numpy(sums), width), has_values)
+def _number_groups(keys: Sequence[pa.ChunkedArray]) -> tuple[NDArray[np.int32], list[pa.Array]]:
+    """Each row's group, counted from 0, and each group's key."""
+    first = keys[0].combine_chunks().dictionary_encode()
+    numbers, distinct = arrays.to_numpy(first.indices), [first.dictionary]
+    for key in keys[1:]:
+        own = key.combine_chunks().dictionary_encode()
+        count = np.int64(len(own.dictionary))
+        pairs = arrays.from_numpy(numbers * count + arrays.to_numpy(own.indices)).dictionary_encode()
+        earlier, latest = map(arrays.from_numpy, np.divmod(arrays.to_numpy(pairs.dictionary), count))
+        numbers = arrays.to_numpy(pairs.indices)
+        distinct = [*(column.take(earlier) for column in distinct), own.dictionary.take(latest)]
+    return numbers, distinct
+
+
+def _sums(column: pa.ChunkedArray, numbers: NDArray[np.int32], count: int) -> pa.Array:
+    """NumPy adds vectors, which Arrow cannot, and for a million groups it takes a quarter of Arrow's time.
+
+    It adds the rows one after another, so a sum does not depend on how often it was folded.
+    """
+    kind, start = ValueType.of(column.chunk(0)), 0
+    width = kind.width or 1
+    sums, has_values = np.zeros(count * width, NUMPY_TYPES[kind.name]), np.full(count, not column.null_count)
+    for chunk in column.chunks:
+        own, start = numbers[start : start + len(chunk)], start + len(chunk)
+        if column.null_count:
+            has_values[own[arrays.validity(chunk)]] = True
+        if (
+            values := arrays.to_numpy(arrays.flatten(chunk))
+        ).any():  # The states that guard a sum are mostly zero.
+            places = own if width == 1 else (own[:, None] * np.int64(width) + np.arange(width)).reshape(-1)
+            with np.errstate(over="ignore", invalid="ignore"):
+                np.add.at(sums, places, values)
+    return arrays.with_validity(arrays.with_width(arrays.from_numpy(sums), kind.width), has_values)
+
+
+def _extremes(column: pa.ChunkedArray, numbers: NDArray[np.int32], function: str) -> pa.Array:
+    rows = pa.table({"group": arrays.from_numpy(numbers), "value": column})
+    groups = rows.group_by("group", use_threads=False).aggregate([("value", function)])
+    return groups.sort_by("group")[f"value_{function}"].combine_chunks()

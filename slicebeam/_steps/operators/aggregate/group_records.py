@@ -4,16 +4,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from slicebeam._columns import arrays, byte_strings
-from slicebeam._columns.crc import crc32c_of_rows
 from slicebeam._columns.types import NUMPY_TYPES
 from slicebeam._steps.exchange.records import Records
 from slicebeam._steps.operators.aggregate.folding import GroupSchema
-
-# 2⁶⁴ divided by the golden ratio. A product with it has well-spread upper bits.
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def record_type(schema: GroupSchema) -> np.dtype[Any]:
@@ -25,17 +20,6 @@ def record_type(schema: GroupSchema) -> np.dtype[Any]:
     return np.dtype(
         [("hash", "<u4"), ("size", "<u4"), *values, *((_valid(name), "?") for name in schema.states)]
     )
-
-
-def hashes(schema: GroupSchema, groups: pa.RecordBatch) -> NDArray[np.uint32]:
-    mixed = np.zeros(len(groups), np.uint64)
-    for name, kind in schema.keys.items():
-        mixed += (crc32c_of_rows(groups[name]) if kind.is_text else arrays.to_numpy(groups[name])).astype(
-            np.uint64
-        )
-        mixed *= _MULTIPLIER
-        mixed ^= mixed >> 32
-    return (mixed * _MULTIPLIER >> 32).astype(np.uint32)
 
 
 def to_records(schema: GroupSchema, groups: pa.RecordBatch) -> Records:
@@ -50,7 +34,7 @@ def to_records(schema: GroupSchema, groups: pa.RecordBatch) -> Records:
             fields[name] = arrays.to_numpy(arrays.flatten(column)).reshape(fields[name].shape)
         if name in schema.states:
             fields[_valid(name)] = arrays.validity(column)
-    fields["hash"] = hashes(schema, groups)
+    fields["hash"] = schema.hashes(groups)
     if not strings:
         return Records(fields, byte_strings.from_offsets(np.zeros(len(groups) + 1, np.int64), b""))
     return Records(fields, byte_strings.join(*strings))

@@ -18,7 +18,7 @@ _ALL_BUT_SIGN = 2**63 - 1
 
 class State(NamedTuple):
     type: ValueType
-    # Arrow's name of the function that merges states. It skips nulls, and gives a null if there are only nulls.
+    # How states are merged: "sum", "min" or "max". Each skips nulls, and gives a null if there are only nulls.
     merge: str
 
 
@@ -113,7 +113,7 @@ class Sum(Measure):
     @property
     def states(self) -> list[State]:
         total = State(self._sum_type, "sum")
-        guards = {"int64": [total], "uint64": [total], "double": [State(ValueType("bool"), "max")]}
+        guards = {"int64": [total], "uint64": [total], "double": [State(ValueType("bool"), "sum")]}
         return [total, *guards.get(self.input_type.name, ())]
 
     def of_rows(self, columns: Columns, rows: int) -> list[pa.Array]:

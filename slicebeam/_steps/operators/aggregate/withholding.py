@@ -13,11 +13,18 @@ from slicebeam.errors import DataError
 from slicebeam.query._interface.source import Shard, Source
 
 _WITHHELD = "[withheld]"
-_HOW_TO_SEE = "Values are withheld while min_contributors is above 1."
+_REMEDY = (
+    "Correct the input. Values are withheld, since one may be a rare key: to see them, run `slicebeam check` with "
+    "min_contributors set to 1."
+)
 # From the first quote that is not a name's to the last quote of all, since a value may hold quotes itself.
 _QUOTED = re.compile(r"""(?<!\w)["'].*["'](\.\.\.)?""")
-# Our own words give a number after "holds" or "is". Another library's words follow a colon, or stand in brackets.
-_UNQUOTED = re.compile(r"(?:(?<=holds )|(?<=is ))-?\d[^ ,]*|(?<=: ).*|(?<= \().*(?=\))")
+# Our own words give a number after "holds" or "is". A library's words follow "Error:", or stand in brackets.
+_UNQUOTED = re.compile(r"(?:(?<=holds )|(?<=is ))-?\d[^ ,]*|(?<=Error: ).*|(?<= \().*(?=\))")
+
+
+class _WordedError(DataError):
+    """Its values are withheld already."""
 
 
 def withheld(cause: str, names: Collection[str]) -> str:
@@ -27,6 +34,11 @@ def withheld(cause: str, names: Collection[str]) -> str:
         cause = cause.replace(name, f"\0{number}\0")
     cause = _UNQUOTED.sub(_WITHHELD, _QUOTED.sub(_WITHHELD, cause))
     return re.sub("\0([0-9]+)\0", lambda found: kept[int(found[1])], cause)
+
+
+def _remedy(given: str, had_values: bool) -> str:
+    """The remedy for a value may repeat it, and so may what a library says."""
+    return _REMEDY if had_values or " says: " in given else given
 
 
 @contextmanager
@@ -40,11 +52,11 @@ def withholding(names: Collection[str]) -> Iterator[None]:
     try:
         with run_warnings.collecting() as warnings:
             yield
+    except _WordedError as error:
+        raise DataError(str(error)) from None
     except DataError as error:
         first, _, remedy = str(error).partition("\n")
-        if reworded(first) == first:
-            raise
-        raise DataError(f"{reworded(first)}\n{remedy} {_HOW_TO_SEE}") from None
+        raise DataError(f"{reworded(first)}\n{_remedy(remedy, reworded(first) != first)}") from None
     finally:
         for message in warnings.values():
             run_warnings.warn(reworded(message))
@@ -64,7 +76,12 @@ class Withholding:
 
     def read(self, shard: Shard, on_reject: OnReject) -> Iterator[Batch]:
         def reworded(reject: Reject) -> None:
-            on_reject(replace(reject, reason=withheld(reject.reason, self._names), key=None))
+            reason = withheld(reject.reason, self._names)
+            remedy = _remedy(reject.remedy, reason != reject.reason)
+            try:
+                on_reject(replace(reject, reason=reason, remedy=remedy, key=None))
+            except DataError as error:
+                raise _WordedError(str(error)) from None
 
         batches = self.source.read(shard, reworded)
         while True:
