@@ -35,7 +35,8 @@ _PASSING = ("08", "40", "53", "55P03", "57", "58")
 # The driver gives no SQLSTATE for a failed connection. A server that speaks another language counts as an outage.
 _WRONG_SIGN_IN = re.compile("authentication failed|no password supplied")
 _WRONG_ADDRESS = re.compile(
-    r'(database|role) ".*" does not exist|pg_hba|permission denied for|not permitted to log in|^invalid |SSL was required'
+    r'(database|role) ".*" does not exist|pg_hba|permission denied for|not permitted to log in'
+    r"|^invalid |SSL was required"
 )
 _NESTED = "holds an array of several dimensions", 'Under "outputs", give the column the type json.'
 

@@ -64,7 +64,7 @@ class LakeConnector(FileConnector):
 
     def columns(self) -> ColumnTypes:
         """A drafted job keeps a partition column of text as that, whatever its values are today."""
-        return super().columns() | dict.fromkeys(self._text_partitions, ValueType("string"))
+        return {**super().columns(), **dict.fromkeys(self._text_partitions, ValueType("string"))}
 
     @property
     def _text_partitions(self) -> list[str]:
