@@ -105,9 +105,9 @@ def _nulls_inside(values: pa.Array) -> Misfits:
 def _from_json_arrays(column: pa.Array, kind: ValueType) -> tuple[pa.Array, Misfits]:
     """This is how a CSV file or SQLite holds a list."""
     texts, _ = cast_values(column, "bytes", False)
-    parse = partial(
-        json_text.parse_arrays, value_type=pa.large_string() if kind.is_text else ARROW_TYPES[kind.name]
-    )
+    # Parsed as a float, a number that is too large would become infinite.
+    parsed_as = {"bytes": "string", "float": "double"}.get(kind.name, kind.name)
+    parse = partial(json_text.parse_arrays, value_type=ARROW_TYPES[parsed_as])
     try:
         return _to_lists(parse(texts), kind, False)
     except pa.ArrowInvalid:

@@ -1,6 +1,7 @@
 """Lists, JSON and SQL together, over sources that store them in different ways."""
 
 import json
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -77,3 +78,18 @@ def test_a_struct_and_a_list_of_no_type_are_told_what_to_declare(tmp_path):
     for where in None, "len(x) > 0":
         with pytest.raises(DataError, match=r'only empty lists.*\n.*ive it a "type"'):
             read(jsonl(tmp_path / "b", [{"id": 1, "x": []}]), where)
+
+
+def test_sql_takes_a_file_whose_lists_are_all_empty_and_so_have_no_type(tmp_path):
+    outputs = {"x": {"expr": "x", "type": "int64", "list": True}}
+    parquet(tmp_path / "a", x=[[], None])
+    assert read(tmp_path, "len(x) = 0", outputs).columns == {"x": [[]]}
+    parquet(tmp_path / "b", x=[[date(1970, 1, 2)], [date(1970, 1, 1)] * 2])
+    found = read(tmp_path, "len(x) = 0 OR x[1] > DATE '1970-01-01'", outputs)
+    assert found.columns == {"x": [[], [86_400_000_000]]}
+
+
+def test_a_number_in_a_csv_list_does_not_become_infinite(tmp_path):
+    (tmp_path / "a.csv").write_text("id,x\n1,[0.5]\n2,[1e39]\n")
+    found = read(tmp_path / "a.csv", outputs={"x": {"type": "float", "list": True}})
+    assert (found.columns, found.rejected_rows) == ({"x": [[0.5]]}, [1])

@@ -32,6 +32,8 @@ class Input:
             stored = stored.dictionary_decode()
         if self.type == pa.date32() and stored.type in (pa.large_binary(), pa.large_string()):
             return _cast(stored.view(pa.large_string()), self.type)  # The name of a folder.
+        if pa.types.is_null(casting.value_type(stored.type)) and isinstance(self.type, casting.LISTS):
+            return _cast(stored, self.type)  # A writer does not know the type of lists that are all empty.
         if pa.types.is_null(self.type) or _time_kind(stored.type) != _time_kind(self.type):
             raise casting.Mismatch(f"has the type {stored.type}")
         if self.type in TYPE_NAMES:

@@ -23,7 +23,7 @@ def refuse_json_as_list(parsed: Parsed, json_columns: Collection[Reference]) -> 
 
 
 def _is_for_lists(node: Node, others: list[Node]) -> bool:
-    name = node.get("function_name", node["type"]).lower()
+    name = (node.get("function_name") or node["type"]).lower()
     if name in _INDEXING_FUNCTIONS:  # With a key, it looks into an object.
         return any(one.get("kind") == "INTEGER" for one in nodes(others))
     return name in _LIST_FUNCTIONS

@@ -8,6 +8,7 @@ from itertools import islice
 import pyarrow as pa
 
 from slicebeam._base.text import quote
+from slicebeam._columns import casting
 from slicebeam._columns.types import Output, ValueType
 from slicebeam.errors import DataError
 from slicebeam.query._expressions.inputs import Input, sql_type
@@ -77,15 +78,18 @@ def with_inputs(
         outputs[column] = _output(source, column, kind, optional[column])
         if outputs[column] not in source.outputs:
             source = with_outputs(source, (outputs[column],))
-    typed = [outputs[column] for column, kind in kinds.items() if isinstance(kind, ValueType)]
-    stored = _stored_types(source, files, typed)
+    stored = _stored_types(source, files, outputs.values())
     if stored is None:
         return source, None
-    types = {one.column: sql_type(one.type, stored.get(one.column, pa.null())) for one in typed}
-    types |= {column: pa.date32() for column in types if _is_date_folder(source, files, column)}
-    return source, {
-        column: Input(column, one.name, types.get(column, pa.null())) for column, one in outputs.items()
-    }
+    inputs = {}
+    for column, kind in kinds.items():
+        arrow = stored.get(column, pa.null())
+        if isinstance(kind, Unusable):  # Lists of no type may still be empty, which is not null.
+            arrow = arrow if pa.types.is_null(casting.value_type(arrow)) else pa.null()
+        else:
+            arrow = pa.date32() if _is_date_folder(source, files, column) else sql_type(kind, arrow)
+        inputs[column] = Input(column, outputs[column].name, arrow)
+    return source, inputs
 
 
 def _output(source: Source, column: str, kind: ValueType | Unusable, is_optional: bool) -> Output:
@@ -128,7 +132,7 @@ def _stored_types(
         has_rows = True
         for output in list(unsettled):
             column = batch.columns[output.name]
-            if column.null_count < len(column):
+            if column.null_count < len(column) and not pa.types.is_null(casting.value_type(column.type)):
                 unsettled.remove(output)
                 types[output.column] = column.type
             elif not pa.types.is_null(column.type):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from slicebeam._base.text import quote
+from slicebeam._columns.casting import value_type
 from slicebeam._columns.types import Output, ValueType
 from slicebeam.errors import JobError
 from slicebeam.query._expressions import binding, engine, results
@@ -144,7 +145,7 @@ def _is_optional(
 
 def _output(declared: Declared, parsed: Parsed, expression: Expression) -> Output:
     found = results.result_type(expression.type)
-    untyped = [one.column for one in expression.inputs if pa.types.is_null(one.type)]
+    untyped = [one.column for one in expression.inputs if pa.types.is_null(value_type(one.type))]
     if not declared.type and (untyped or isinstance(found, Unusable)):
         cause = f"column {quote(untyped[0])} has no values" if untyped else "the result is always null"
         raise parsed.error(f"{cause}, so the output's type is unknown", 'Give the output a "type".')
