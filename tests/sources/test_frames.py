@@ -83,3 +83,9 @@ def test_a_wrong_frame_is_refused_and_leaves_nothing(project, keys, sources, kin
     with pytest.raises(kind, match=message):
         export(project.set(**keys).path, sources=sources)
     assert not list(project.output.rglob("*.arrows"))
+
+
+def test_python_objects_in_polars_are_not_exported_as_their_addresses(project):
+    frame = pl.DataFrame({"id": [1], "x": pl.Series([object()], dtype=pl.Object)})
+    with pytest.raises(DataError, match='Dataframe "users": column "x" holds Python objects'):
+        export(project.path, sources={"users": frame})

@@ -1,7 +1,7 @@
 """A dataframe from the launcher's own process. It is copied into the run's scratch folder, for workers to read."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -65,6 +65,14 @@ def check_frame(name: str, frame: object) -> None:
             f"sources: {quote(name)} is a {type(frame).__name__}, which has no Arrow stream.\n"
             "Give a polars or pandas DataFrame, a DuckDB relation, or an Arrow table or record batch reader."
         )
+    # polars hands over the addresses of Python objects, as bytes that nothing marks.
+    types = getattr(frame, "schema", None)
+    for column, kind in types.items() if isinstance(types, Mapping) else ():
+        if str(kind) == "Object":
+            raise DataError(
+                f"{_place(name)}: column {quote(column)} holds Python objects.\n"
+                "Convert them to text or numbers, or leave that column out of the frame."
+            )
 
 
 def copy_frame(name: str, frame: object, folder: str) -> CopiedFrame:

@@ -85,8 +85,11 @@ def list_width(columns: Iterable[pa.Array], request: OpenRequest) -> int | None:
         )
         if len(counts) > 1 if request.thorough else counts.total() >= _SAMPLED_LISTS:
             break
-    if not counts:
-        return None
+    return common_width(counts, request) if counts else None
+
+
+def common_width(counts: Counter[int], request: OpenRequest) -> int:
+    """`counts` has the number of lists of each length. Returns their width as vectors, or 0 if they are lists."""
     commonest = max(sorted(counts), key=lambda length: counts[length] if length else 0)
     allowed = 0 if request.thorough else max(request.max_rejected, _DAMAGED_SHARE * counts.total())
     return commonest if counts.total() - counts[commonest] <= allowed else 0

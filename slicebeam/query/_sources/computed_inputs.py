@@ -18,7 +18,8 @@ from slicebeam.query._interface.file_format import ColumnTypes, OpenRequest, Unu
 from slicebeam.query._interface.source import Declared, InputFile, Source, Span
 from slicebeam.query._sources.as_rows import folder_types, with_outputs
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES, WithImplicitColumns
-from slicebeam.query._sources.tabular import TabularSource, completed
+from slicebeam.query._sources.output_choice import completed
+from slicebeam.query._sources.tabular import TabularSource
 
 # Writers guess the type of a column of nulls, so this many files are searched for one with a value.
 _SAMPLED_FILES = 20

@@ -21,7 +21,8 @@ from slicebeam.query._sources.as_rows import unconverted, with_only, with_output
 from slicebeam.query._sources.computed import ComputedSource
 from slicebeam.query._sources.computed_inputs import with_inputs
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES, implicit_output
-from slicebeam.query._sources.tabular import TabularSource, completed
+from slicebeam.query._sources.output_choice import completed
+from slicebeam.query._sources.tabular import TabularSource
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Cursor

@@ -21,7 +21,8 @@ from slicebeam.query._sources.computed_inputs import as_declared, with_sought
 from slicebeam.query._sources.computed_opening import open_computed
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES, WithImplicitColumns, implicit_output
 from slicebeam.query._sources.labels import open_labelled, with_label_outputs
-from slicebeam.query._sources.tabular import TabularSource, choose_outputs
+from slicebeam.query._sources.output_choice import choose_outputs
+from slicebeam.query._sources.tabular import TabularSource
 
 
 def open_format(format: str, request: OpenRequest) -> tuple[Format, ColumnTypes]:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from slicebeam._columns import arrays
 from slicebeam._columns.types import ValueType
+from slicebeam.query._formats.arrow_columns import common_width
 from slicebeam.query._formats.common_type import ONLY_NULLS
 from slicebeam.query._formats.jsonl import by_line
 from slicebeam.query._interface.file_format import (
@@ -20,8 +21,6 @@ from slicebeam.query._interface.file_format import (
 
 # An inner object with more keys than this is a map, and is taken whole.
 _MOST_KEYS = 1_000
-# Of lists that have another length than the commonest: up to this share are damaged vectors, and are rejected.
-_DAMAGED_SHARE = 0.01
 _KINDS = {
     **dict.fromkeys([int, float, by_line.NotFinite], "number"),
     str: "string",
@@ -115,9 +114,7 @@ class Values:
             return ValueType("json")
         if self.kind == "list" and self.items:
             item = self.items.type(request)
-            [(width, count)], lists = self.lengths.most_common(1), self.lengths.total()
-            allowed = 0 if request.thorough else max(request.max_rejected, _DAMAGED_SHARE * lists)
-            width = width if lists - count <= allowed else 0
+            width = common_width(self.lengths, request)
             name = item.name if isinstance(item, ValueType) else ""
             return ValueType(name, width or None, is_list=not width)
         if self.kind != "number":
