@@ -5,6 +5,7 @@ import yaml
 
 from slicebeam._base.tensorflow import tf
 from slicebeam.reader import Reader
+from tests.support.expressions import read
 from tests.support.jobs import Project, slicebeam
 
 
@@ -80,3 +81,15 @@ def test_a_step_that_does_not_fit_rejects_its_record(project):
     assert 'record 1: a step of "x" has 2 values, not 1' in project.refused(3)
     project.set(max_rejected=2).export()
     assert project.tensors() == {"id": [0, 3], "x/row_splits": [0, 1, 3], "x/values": [1, 4, 5]}
+
+
+@pytest.mark.parametrize("first", [[b"abc"], [b"abc", b"d"]])
+def test_sql_sees_a_declared_list_as_one_whatever_its_lengths(project, first):
+    rows = [
+        {"tags": feature(tags, "bytes_list"), "ids": feature([7] * len(tags), "int64_list")}
+        for tags in (first, [])
+    ]
+    write(project, [tf.train.Example(features={"feature": row}) for row in rows])
+    outputs = {"tags": {"type": "string", "list": True}, "count": {"expr": "len(tags)"}, "ids": "json"}
+    found = read(project.folder / "data", "len(ids) < 3", outputs).columns
+    assert (found["count"], found["ids"][1]) == ([len(first), 0], "[]")

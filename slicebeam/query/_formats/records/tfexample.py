@@ -79,14 +79,14 @@ class ExampleFormat(Format):
                 columns[name], found = sequence_examples.for_output(
                     name, columns[name], self.feature_lists[name], kind.name == "json"
                 )
-            elif kind.is_list:
-                columns[name] = parser.with_empty_lists(raw.columns[name], name, records)
             elif kind.name == "json" and self.kinds.get(name) == "bytes":  # Its one value is the text.
                 columns[name], misfits = casting.cast(raw.columns[name], ValueType("bytes"))
                 found = {
                     index: BadRecord(f"feature {quote(name)} {cause}", "Store one JSON text in it.")
                     for index, cause in misfits.items()
                 }
+            elif kind.is_list or kind.name == "json":
+                columns[name] = parser.with_empty_lists(raw.columns[name], name, records)
             bad = found | bad
         return RawBatch({**raw.columns, **columns}, raw.numbers), bad
 
@@ -106,14 +106,15 @@ class _Feature:
             self.lengths |= {int(lengths.min()), int(lengths.max())}
         self.is_text = self.is_text and self.kind == "bytes" and byte_strings.is_utf8(lists.values)
 
-    def type(self, may_be_list: bool) -> ValueType | Unusable:
+    def type(self, is_list: bool | None) -> ValueType | Unusable:
+        """`is_list` is None where the job leaves that open."""
         if self.is_mixed:
             return Unusable("holds different kinds of values in different records")
         if self.kind is None or not self.lengths:
             return Unusable("is never set")
         name, width = "string" if self.is_text else self.kind, max(self.lengths)
-        if len(self.lengths) > 1:
-            return ValueType(name, is_list=may_be_list)
+        if is_list or len(self.lengths) > 1:
+            return ValueType(name, is_list=is_list is not False)
         return ValueType(name, None if width == 1 else width)
 
 
@@ -152,8 +153,12 @@ def open_format(request: OpenRequest) -> tuple[Format, ColumnTypes]:
         )
         feature_lists = {}
     # A declared type with no shape is one value a row.
-    single = {output.column for output in request.declared or () if output.type}
-    columns = {name: features[name].type(name not in single) for name in sorted(features)}
+    shapes = {
+        one.column: bool(one.is_list) or (one.type == "json" and kinds.get(one.column) != "bytes")
+        for one in request.declared or ()
+        if one.type or one.is_list
+    }
+    columns = {name: features[name].type(shapes.get(name)) for name in sorted(features)}
     columns |= {name: one.type for name, one in feature_lists.items()}
     return ExampleFormat(kinds, frozenset(features) if wanted is None else None, feature_lists), columns
 
