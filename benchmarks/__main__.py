@@ -18,6 +18,7 @@ COMPARED = [
     "expressions",
     "aggregate",
     "commands",
+    "cores",
     "checks",
     "pipelines",
     "reader",

@@ -1,4 +1,4 @@
-"""Whole commands against each other: SQLite, `verify`, a second core, and start-up."""
+"""Whole commands against each other: SQLite, `verify`, and start-up."""
 
 import sys
 from collections.abc import Iterator
@@ -6,14 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import data, tables
-from benchmarks.acknowledger import acknowledging
-from benchmarks.harness import Bench, Comparison, Cost, measure, median, require
+from benchmarks.harness import Bench, Comparison, measure, median
 
 
 def run(bench: Bench) -> Iterator[Comparison]:
     yield start_up(replace(bench, repeats=3 * bench.repeats))
     yield from tables_and_verify(bench)
-    yield from second_core(bench)
 
 
 def start_up(bench: Bench) -> Comparison:
@@ -46,23 +44,6 @@ def tables_and_verify(bench: Bench) -> Iterator[Comparison]:
         yield Comparison(
             work.format(f"{rows:,}"), "Export to the emulator", "wall s", wall_s, peer, at_most=3
         )
-
-
-def second_core(bench: Bench) -> Iterator[Comparison]:
-    """Into a server that only acknowledges, because the emulator would take a core for itself."""
-    rows = bench.size(5_000_000)
-    job = _job(bench.folder / "cores", rows)
-
-    def export(*flags: str) -> Cost:
-        with acknowledging() as counts:
-            cost = tables.export(job, *flags)
-        require(sum(counts) == rows, f"The server saw {sum(counts):,} rows of {rows:,}.")
-        return cost
-
-    threads, alone = bench.in_turns(lambda: export("--direct_num_workers=2"), export)
-    work = f"Export of {rows:,} rows with two threads"
-    yield Comparison(work, "One thread, the default", "wall s", threads.wall_s, alone.wall_s)
-    yield Comparison("The same", "One thread, the default", "CPU s", threads.cpu_s, alone.cpu_s)
 
 
 def _job(folder: Path, rows: int, table: str = tables.URL) -> Path:

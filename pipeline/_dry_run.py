@@ -15,8 +15,9 @@ from slicebeam._steps.changes import find_changes
 from slicebeam._steps.checks.gate import gate
 from slicebeam._steps.descriptors import Checked, Inputs
 from slicebeam._steps.plan import Plan
+from slicebeam._steps.pool.inline import run_inline
 from slicebeam._steps.read import read_and_append
-from slicebeam._steps.stage import Flow, run_inline
+from slicebeam._steps.stage import Flow
 from slicebeam._steps.survey import time_warnings
 from slicebeam._storage import filesystem
 from slicebeam.bigtable._client.opening import open_table, prepare_table
@@ -45,7 +46,7 @@ def dry_run(job: Job, options: RunOptions, watcher: progress.Watcher) -> Iterato
         if plan.snapshot and state.is_unfinished:  # The table has yet to get those rows.
             plan = replace(plan, snapshot=replace(plan.snapshot, samples_table=False))
         with progress.watched(folder, watcher):
-            checked = run_inline(partial(_steps, plan), inputs)
+            checked = run_inline(partial(_steps, plan), inputs, inputs.size)
         staged, encoder = checked.staged, plan.encoder
         of_times = time_warnings(encoder.layouts, staged.surveys, encoder.timestamp_ms, _families(plan))
         report = staged.report.with_warnings([*of_times, *_late_partition_warnings(job, planned)])

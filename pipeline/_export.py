@@ -149,8 +149,7 @@ def _run(planned: Planned, runner: Runner) -> str:
     from slicebeam.pipeline import _graph
 
     plan, inputs = planned.plan, planned.inputs
-    remote_bytes = sum(task.remote_bytes for task in inputs.shards)
-    return runner.run(inputs, partial(_graph.export, plan), plan.folder.scratch(), remote_bytes)
+    return runner.run(inputs, partial(_graph.export, plan), plan.folder.scratch(), inputs.size)
 
 
 def _nothing_new(planned: Planned) -> Manifest:

@@ -55,8 +55,9 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True)
-def retries_without_pauses(set_sizes):
-    set_sizes(retry_pauses_s=(0, 0, 0))
+def one_process_without_pauses(set_sizes):
+    """What a test patches would not reach a worker process."""
+    set_sizes(retry_pauses_s=(0, 0, 0), local_cores=1)
 
 
 @pytest.fixture

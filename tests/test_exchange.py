@@ -10,7 +10,7 @@ from slicebeam._columns import byte_strings
 from slicebeam._steps.exchange.key_records import KEY_RECORD, key_records
 from slicebeam._steps.exchange.routing import Combine, Exchange
 from slicebeam._steps.exchange.segments import new_segment_file
-from slicebeam._steps.stage import run_inline
+from slicebeam._steps.pool.inline import run_inline
 
 
 def exchanged(folder, shards, partition_bytes, held_bytes=1 << 25):

@@ -28,6 +28,7 @@ from slicebeam.pipeline._planning.publish import with_publish
 from slicebeam.pipeline._planning.row_entries import LaidOut
 from slicebeam.pipeline._planning.selection import SelectedInput, select_inputs
 from slicebeam.pipeline._planning.sources import OpenQuery, open_query
+from slicebeam.query._connectors.factories import FactoryConnector
 from slicebeam.query._connectors.listing import group_inputs
 from slicebeam.query._connectors.one_version import blaming_changes
 from slicebeam.reader._decoding.cell_history import CellHistory
@@ -127,7 +128,9 @@ def _open_inputs(job: Job, state: State, options: RunOptions) -> tuple[LaidOut, 
 def _query_plan(job: Job, opened: OpenQuery, selection: SelectedInput) -> QueryPlan:
     token = None if selection.next_token is None else selection.next_token.SerializeToString()
     source = opened.operator.reading(opened.source, job.max_rejected) if opened.operator else opened.source
-    return QueryPlan(source, opened.query.minimum, selection.naming, token)
+    return QueryPlan(
+        source, opened.query.minimum, selection.naming, token, isinstance(opened.inputs, FactoryConnector)
+    )
 
 
 def _with_operators_planned(

@@ -23,8 +23,6 @@ from slicebeam.pipeline._planning.disk import DiskRoom
 
 # Beam's DirectRunner would first try to download Prism.
 _LOCAL_RUNNERS = {"", "direct", "directrunner", "fnapirunner", "switchingdirectrunner"}
-# Threads pay where a run waits for the network. Over local files they only add CPU, by contending for the GIL.
-_THREADED_REMOTE_BYTES = 64 << 20
 # More would add memory and no speed.
 _MAX_THREADS = 4
 
@@ -84,14 +82,14 @@ class BeamRunner:
         """None where the workers' disks are not known."""
         return None
 
-    def launch(self, build: Callable[[beam.Pipeline], None], remote_bytes: int = 0) -> Any:
-        result = self._submit(build, self._flags + self._default_flags(remote_bytes))
+    def launch(self, build: Callable[[beam.Pipeline], None]) -> Any:
+        result = self._submit(build, self._flags + self._default_flags())
         self.may_be_running = not self.is_local
         return result
 
-    def run(self, build: Callable[[beam.Pipeline], None], remote_bytes: int) -> Error | None:
+    def run(self, build: Callable[[beam.Pipeline], None]) -> Error | None:
         """Returns how a remote runner says that the job has failed. The job's own outcome may say more."""
-        result = self.launch(build, remote_bytes)
+        result = self.launch(build)
         failure = None
         try:
             with _interrupts_unwrapped():
@@ -145,16 +143,13 @@ class BeamRunner:
     def _log(self) -> str:
         return self.job.get("job_url") or "the runner's log"
 
-    def _default_flags(self, remote_bytes: int) -> list[str]:
+    def _default_flags(self) -> list[str]:
         if not self.is_local:
             return []
         given = {flag.partition("=")[0] for flag in self._flags}
         workers = self._known.direct_num_workers
         if "--direct_num_workers" not in given:
-            if "--direct_running_mode" in given:
-                parallel = self._known.direct_running_mode != "in_memory"
-            else:
-                parallel = remote_bytes >= _THREADED_REMOTE_BYTES
+            parallel = self._known.direct_running_mode != "in_memory"
             workers = min(os.cpu_count() or 1, _MAX_THREADS) if parallel else 1
         threads = workers != 1 and "--direct_running_mode" not in given
         return [f"--direct_num_workers={workers}"] + ["--direct_running_mode=multi_threading"] * threads

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,15 @@ from slicebeam._steps.stage import In, Out
 from slicebeam._storage import filesystem
 from slicebeam.pipeline._planning.disk import DiskRoom, local_room
 from slicebeam.transforms._job.outcomes import load_outcome, report_outcome
+from slicebeam.transforms._job.pools import local_pool
 
 if TYPE_CHECKING:
     from slicebeam.pipeline._config.job import Job
     from slicebeam.pipeline._runners.beam_runner import BeamRunner
     from slicebeam.transforms._job.flow import BeamFlow
+
+# With one of these, Beam's own workers do a local run, and there is no pool.
+_WORKER_FLAGS = ("--direct_num_workers", "--direct_running_mode")
 
 
 class Runner:
@@ -59,17 +64,16 @@ class Runner:
     def launch(self, graph: "Callable[[BeamFlow[None]], BeamFlow[Out]]") -> None:
         """Starts a graph that nobody waits for."""
         with filesystem.explained():
-            self._beam.launch(partial(_build, None, graph, None, True))
+            self._beam.launch(partial(_build, None, graph, None, True, None))
 
     def run(
-        self, start: In, graph: "Callable[[BeamFlow[In]], BeamFlow[Out]]", scratch: str, remote_bytes: int
+        self, start: In, graph: "Callable[[BeamFlow[In]], BeamFlow[Out]]", scratch: str, input_bytes: int
     ) -> Out:
         """Sends one descriptor down the graph, which must end in something that JSON can hold."""
         path = filesystem.join(scratch, f"outcome-{uuid.uuid4().hex}.json")
-        with filesystem.explained():
-            failure = self._beam.run(
-                partial(_build, start, graph, path, self._beam.shows_failure), remote_bytes
-            )
+        has_workers = not self.is_local or any(flag.startswith(_WORKER_FLAGS) for flag in self._flags)
+        with filesystem.explained(), nullcontext() if has_workers else local_pool(input_bytes) as pool:
+            failure = self._beam.run(partial(_build, start, graph, path, self._beam.shows_failure, pool))
         if failure and not filesystem.stat(path):
             raise failure
         return load_outcome(path)
@@ -80,10 +84,11 @@ def _build(
     graph: "Callable[[BeamFlow[In]], BeamFlow[Out]]",
     outcome_path: str | None,
     raises: bool,
+    pool: str | None,
     pipeline: Any,
 ) -> None:
     from slicebeam.transforms._job.flow import BeamFlow
 
-    graph(BeamFlow.start(pipeline, start)).finally_apply(
+    graph(BeamFlow.start(pipeline, start, pool)).finally_apply(
         "report", partial(report_outcome, outcome_path, raises, chosen_sizes().retry_pauses_s)
     )

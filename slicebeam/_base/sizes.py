@@ -28,6 +28,12 @@ class Sizes:
     window_bytes: int = 1 << 30
     # The least that one task of ReadFromBigtable reads. Less would not repay its connection and call.
     key_range_bytes: int = 8 << 20
+    # A local run starts a worker process for each so many bytes of input, and all that it may once a stage has
+    # lasted so long. A worker takes about a second of CPU to start.
+    pool_bytes: int = 32 << 20
+    pool_delay_s: float = 0.5
+    # None for all that the process may use.
+    local_cores: int | None = None
     # The pauses before a step that met an outage is tried again. Dataflow too gives a task four attempts.
     retry_pauses_s: tuple[float, ...] = (1, 3, 9)
 

@@ -9,7 +9,6 @@ from slicebeam._output.index import StoredChanges
 from slicebeam._steps.dataset import Dataset
 from slicebeam._steps.rejects import Rejects
 from slicebeam._steps.survey import Survey
-from slicebeam._storage import filesystem
 from slicebeam.bigtable._table.interface import Counts
 from slicebeam.checkpoint._chunks.join_v1 import TensorInfo
 from slicebeam.checkpoint._chunks.shard_file import Chunk
@@ -51,13 +50,12 @@ class QueryShard:
     """A shard of one query's input. Its spans stay pickled: they may be many, and only one task reads them."""
 
     query: int
-    remote_bytes: int
+    size: int
     _spans: bytes
 
     @classmethod
     def of(cls, query: int, shard: Shard) -> "QueryShard":
-        remote_bytes = sum(span.file.size for span in shard if filesystem.is_remote(span.file.path))
-        return cls(query, remote_bytes, pickle.dumps(shard))
+        return cls(query, sum(span.file.size for span in shard), pickle.dumps(shard))
 
     def spans(self) -> Shard:
         return pickle.loads(self._spans)
@@ -69,6 +67,11 @@ class Inputs:
 
     shards: tuple[QueryShard, ...]
     report: Report
+
+    @property
+    def size(self) -> int:
+        """The bytes of its files, as long as none of them is split."""
+        return sum(shard.size for shard in self.shards)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ class QueryPlan:
     naming: Naming
     # The serialized token that its connector gave, or None for a query of files.
     own_token: bytes | None
+    # Whether a user's factory gives its rows. That may depend on what the launcher's script has set up.
+    has_factory: bool = False
 
     @property
     def types(self) -> dict[str, ValueType]:

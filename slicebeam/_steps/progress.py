@@ -1,6 +1,6 @@
-"""How far a run has come, for a launcher in the same process. Workers elsewhere report to nobody."""
+"""How far a run has come, for a launcher in the same process. Workers of a cluster report to nobody."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -13,6 +13,12 @@ class Watcher(Protocol):
 
 # By output folder.
 _watchers: dict[str, Watcher] = {}
+_forwarders: list[Callable[[str, int], None]] = []
+
+
+def forward(send: Callable[[str, int], None]) -> None:
+    """For a worker process, which passes each advance on to its launcher."""
+    _forwarders.append(send)
 
 
 @contextmanager
@@ -34,3 +40,5 @@ def start(output: str, step_id: str, title: str, total_rows: int | None = None) 
 def advance(output: str, rows: int) -> None:
     if watcher := _watchers.get(output):
         watcher.advance(rows)
+    for send in _forwarders:
+        send(output, rows)

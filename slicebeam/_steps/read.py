@@ -107,6 +107,9 @@ class AppendShards(Stage[Inputs, QueryShard, _Appended, Staged]):
             "records_rejected": result.rejects.records,
         }
 
+    def is_portable(self, task: QueryShard) -> bool:
+        return not self._plan.queries[task.query].has_factory
+
     def gather(self, given: Inputs, results: list[_Appended]) -> Staged:
         rejects = tuple(result.rejects for result in results if result.rejects.first)
         check_total(rejects, self._plan.max_rejected)

@@ -5,8 +5,6 @@ Steps pass each other small descriptors, which name files and hold totals. The r
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 In = TypeVar("In")
@@ -44,6 +42,10 @@ class Stage(ABC, Generic[In, Task, Result, Out]):
         """What a task adds to the runner's counters. These are only for display: the manifest counts results."""
         return {}
 
+    def is_portable(self, task: Task) -> bool:
+        """Whether a local run may give the task to another process than the launcher."""
+        return True
+
     def close(self) -> None:
         """Releases what a worker has kept from one task to the next. More tasks may follow."""
 
@@ -56,24 +58,3 @@ class Flow(ABC, Generic[In]):
 
     @abstractmethod
     def spread(self, stage: Stage[In, Task, Result, Out]) -> "Flow[Out]": ...
-
-
-@dataclass(frozen=True)
-class InlineFlow(Flow[In]):
-    """Runs each step at once, in this thread."""
-
-    value: In
-
-    def apply(self, id: str, function: Callable[[In], Out]) -> "InlineFlow[Out]":
-        return InlineFlow(function(self.value))
-
-    def spread(self, stage: Stage[In, Task, Result, Out]) -> "InlineFlow[Out]":
-        with closing(stage):
-            results = [stage.work(task) for task in stage.plan(self.value)]
-        return InlineFlow(stage.gather(self.value, results))
-
-
-def run_inline(steps: Callable[[Flow[In]], Flow[Out]], given: In) -> Out:
-    ended = steps(InlineFlow(given))
-    assert isinstance(ended, InlineFlow)
-    return ended.value

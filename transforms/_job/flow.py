@@ -15,9 +15,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic
+from weakref import WeakKeyDictionary
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
+from apache_beam.transforms.window import GlobalWindows
+from apache_beam.utils.windowed_value import WindowedValue
 
 from slicebeam._base.sizes import chosen_sizes
 from slicebeam._steps import timing
@@ -25,10 +28,12 @@ from slicebeam._steps.stage import Flow, In, Out, Result, Stage, Task
 from slicebeam._storage import filesystem
 from slicebeam.errors import Error
 from slicebeam.transforms._job.outcomes import TaskFailure, attempt, read_failure, save_failure
+from slicebeam.transforms._job.pools import POOLS
 from slicebeam.transforms._throttling import ThrottlingCounter
 
 # The descriptor goes through a stage's shuffles under this key, so that Gather fires even with no tasks.
 _DESCRIPTOR_KEY = -1
+_pools_by_pipeline = WeakKeyDictionary[beam.Pipeline, str | None]()
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,9 @@ class BeamFlow(Flow[In]):
     packed: beam.PCollection
 
     @classmethod
-    def start(cls, pipeline: beam.Pipeline, descriptor: In) -> "BeamFlow[In]":
+    def start(cls, pipeline: beam.Pipeline, descriptor: In, pool: str | None = None) -> "BeamFlow[In]":
+        """`pool` names the one that is to do the tasks of a local run."""
+        _pools_by_pipeline[pipeline] = pool
         return cls(pipeline | "Start" >> beam.Create([_pack((descriptor, {}))], reshuffle=False))
 
     def restart(self, descriptor: Out) -> "BeamFlow[Out]":
@@ -98,11 +105,12 @@ class _RunStage(beam.PTransform, Generic[In, Task, Result, Out]):
         self._stage = stage
 
     def expand(self, packed: beam.PCollection) -> beam.PCollection:
+        pool = _pools_by_pipeline.get(packed.pipeline)
         return (
             packed
             | "Plan" >> beam.ParDo(_PlanFn(self._stage))
             | "Spread" >> beam.GroupByKey()
-            | "Work" >> beam.ParDo(_WorkFn(self._stage))
+            | "Work" >> beam.ParDo(_PooledWorkFn(self._stage, pool=pool) if pool else _WorkFn(self._stage))
             | "Wait" >> beam.GroupByKey()
             | "Gather" >> beam.ParDo(_GatherFn(self._stage))
         )
@@ -160,7 +168,7 @@ class _WorkFn(_StageFn):
         number, (packed,) = element
         if number != _DESCRIPTOR_KEY:
             self.stage.on_throttled = self.stage.on_throttled or ThrottlingCounter().add
-            packed = _pack(self._work(number, _unpack(packed)))
+            packed = self._counted(self._work(number, _unpack(packed)))
         yield 0, (number, packed)
 
     def teardown(self) -> None:
@@ -174,10 +182,12 @@ class _WorkFn(_StageFn):
             return result.error
         if isinstance(result, Error):
             attempt(partial(save_failure, stop_path, result, number))
-        else:
-            for name, amount in self.stage.counters(result).items():
-                Metrics.counter("slicebeam", name).inc(amount)
         return result
+
+    def _counted(self, result: object) -> bytes:
+        for name, amount in () if isinstance(result, Error) else self.stage.counters(result).items():
+            Metrics.counter("slicebeam", name).inc(amount)
+        return _pack(result)
 
     def _work_unless_stopped(self, stop_path: str, number: int, task: object) -> object:
         failure = read_failure(stop_path)
@@ -189,6 +199,30 @@ class _WorkFn(_StageFn):
         except Error:
             self.stage.close()  # The next attempt gets new connections.
             raise
+
+
+@dataclass(eq=False)
+class _PooledWorkFn(_WorkFn):
+    """The local runner gives it all tasks in one bundle, which it spreads over the machine's cores."""
+
+    pool: str = ""
+    _bundle: dict[int, bytes] = field(default_factory=dict)
+
+    def process(self, element: tuple[int, Iterable[bytes]]) -> Iterator[tuple[int, tuple[int, bytes]]]:
+        number, (packed,) = element
+        if number == _DESCRIPTOR_KEY:
+            yield 0, (number, packed)
+        else:
+            self._bundle[number] = packed
+
+    def finish_bundle(self) -> Iterator[WindowedValue]:
+        numbers, bundle, self._bundle = sorted(self._bundle), self._bundle, {}
+        tasks = [_unpack(bundle[number]) for number in numbers]
+        results = POOLS[self.pool].run(
+            self.stage, tasks, lambda index, task: self._work(numbers[index], task)
+        )
+        for number, result in zip(numbers, results, strict=True):
+            yield GlobalWindows.windowed_value((0, (number, self._counted(result))))
 
 
 class _GatherFn(_StageFn):

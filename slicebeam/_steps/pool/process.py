@@ -1,0 +1,61 @@
+"""The launcher's end of a worker process."""
+
+import logging
+import subprocess
+import sys
+from multiprocessing import Pipe
+
+from slicebeam._steps import progress
+from slicebeam._steps.pool import worker
+
+# Not `multiprocessing`, whose workers would run the user's script again, or be forked beside gRPC's threads.
+_PROGRAM = (
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[2:]; "
+    f"from {worker.__name__} import serve; serve(int(sys.argv[1]))"
+)
+_STDERR = 2
+
+
+class TaskFailedError(Exception):
+    pass
+
+
+class WorkerProcess:
+    """Its methods raise OSError or EOFError once the process has died."""
+
+    def __init__(self) -> None:
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
+                stdin=subprocess.PIPE,
+                stdout=_STDERR,  # Whatever a library prints must not mix with a command's report.
+                pass_fds=[theirs.fileno()],
+            )
+        self._is_ready = False
+        self._stage: bytes | None = None
+
+    def is_ready(self, wait_s: float) -> bool:
+        if not self._is_ready and self._connection.poll(wait_s):
+            self._is_ready = self._connection.recv()[0] == worker.READY
+        return self._is_ready
+
+    def work(self, stage: bytes, task: object) -> object:
+        self._connection.send((task, None if stage is self._stage else stage))
+        self._stage = stage
+        while True:
+            match self._connection.recv():
+                case worker.PROGRESS, (output, rows):
+                    progress.advance(output, rows)
+                case worker.LOG, (level, message):
+                    logging.getLogger("slicebeam").log(level, "%s", message)
+                case worker.DONE, result:
+                    return result
+                case _:
+                    self._stage = None
+                    raise TaskFailedError
+
+    def kill(self) -> None:
+        """It keeps nothing between tasks that would need a clean end."""
+        with self._process:
+            self._process.kill()
