@@ -18,7 +18,7 @@ from slicebeam.errors import DataError, JobError
 from slicebeam.query._connectors.databases.statement import Statement
 from slicebeam.transforms import ReadExampleQueries
 from tests.support import databases
-from tests.support.databases import Read, batches
+from tests.support.databases import Read, batches, write_duckdb
 from tests.support.jobs import Project, slicebeam
 
 USERS = pa.table(
@@ -285,3 +285,14 @@ def test_a_duckdb_file_that_is_open_for_writing_is_unavailable(tmp_path):
     keys = databases.write_duckdb(USERS, tmp_path)
     with duckdb.connect(keys["source"].removeprefix("duckdb:")):
         assert "it is open elsewhere" in Project(tmp_path, queries=[keys]).refused(4)
+
+
+def test_a_sum_beyond_int64_and_csv_options_get_a_remedy_that_works(tmp_path):
+    keys = write_duckdb(pa.table({"n": [2**63 - 1] * 2}), tmp_path) | {
+        "sql": "SELECT sum(n) AS n FROM source"
+    }
+    with pytest.raises(JobError, match="give the column the type string"):
+        Read(**keys)
+    assert Read({"n": "string"}, **keys).values == {"n": [str(2**64 - 2)]}
+    with pytest.raises(JobError, match='"csv" is not for a database'):
+        Read(**keys, options={"separator": ";"})

@@ -260,3 +260,8 @@ def test_a_refusal_that_no_retry_mends_is_the_jobs_mistake(database):
 def test_a_database_has_no_markers_to_wait_for(database, tmp_path):
     project = Project(tmp_path, queries=[{"source": database.url(), "sql": "SELECT 1", "ready": "_SUCCESS"}])
     assert "(queries.0.ready): a postgresql source has no folders" in project.refused(2, command="check")
+
+
+def test_an_array_may_start_at_any_subscript(database):
+    sql = "SELECT unnest(ARRAY['[2:3]={1,2}', '[-1:-1]={3}', '{}', NULL])::int[] AS items"
+    assert Read(source=database.url(), sql=sql).values == {"items": [[1, 2], [3], [], None]}

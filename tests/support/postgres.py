@@ -18,7 +18,10 @@ from pathlib import Path
 
 from tests.support.emulator import ROOT
 
-HOW_TO_GET = "PostgreSQL's server was not found. Run `make postgres`, or put initdb on PATH."
+HOW_TO_GET = (
+    "PostgreSQL's server was not found. Run `make postgres`, which needs root on Debian or else micromamba. "
+    "Or install it yourself, as with `sudo apt-get install postgresql`, or put initdb on PATH."
+)
 # An account that may only sign in with its password. The owner needs none.
 USER, PASSWORD = "reader", "s3cret-w0rd"
 _RULES = f"host all {USER} 127.0.0.1/32 scram-sha-256\nhost all owner 127.0.0.1/32 trust\n"

@@ -52,8 +52,9 @@ class Database(Protocol):
 
 
 def connect_to(database: Database, spec: SourceSpec) -> "DatabaseConnector":
-    for key in ("format", "version", "labels"):
-        if getattr(spec, key) not in (None, {}):
+    given = {"format": spec.format, "csv": spec.options, "version": spec.version, "labels": spec.labels}
+    for key, value in given.items():
+        if value not in (None, {}):
             raise JobError(f'{database.place}: "{key}" is not for a database.\nRemove it.')
     described = database.describe()
     if not described.names:

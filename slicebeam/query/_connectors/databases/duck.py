@@ -125,6 +125,8 @@ class Duck:
                 f"{self.place}: the read broke off ({one_line(cause.splitlines()[0])}).\n"
                 "Free some space in the temporary folder, and run again."
             )
+        if "INT128" in cause and "destination type INT64" in cause:
+            return wrong_statement(self.place, cause, 'Under "outputs", give the column the type string.')
         if " extension" in cause:
             remedy = "Slicebeam loads no extension of DuckDB's. Store the result as a table first."
             return wrong_statement(self.place, cause.splitlines()[0], remedy)

@@ -81,10 +81,12 @@ class Postgres:
             if lost := set(schema.names) - set(described.names):
                 raise wrong_statement(self.place, f"it no longer gives the column {identifier(min(lost))}")
             stored = [described.field(name) for name in schema.names]
-            selected = list(map(postgres_types.expression, stored, schema.types))
-            # The driver flattens an array of several dimensions.
             lists = [one.name for one in schema if pa.types.is_list(one.type)]
             lists = [name for name in lists if pa.types.is_list(described.field(name).type)]
+            # The driver fails on an array whose subscripts start above 1, as after `a[5] = 0`. A slice's start at 1.
+            expressions = zip(schema.names, map(postgres_types.expression, stored, schema.types), strict=True)
+            selected = [f"({one})[:]" if name in lists else one for name, one in expressions]
+            # It flattens an array of several dimensions.
             selected += [f"array_ndims({identifier(name)}) > 1" for name in lists]
             cursor.adbc_statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(_BATCH_BYTES)})
             for batch in _batches(cursor.execute(self._select(selected))):
