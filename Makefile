@@ -11,9 +11,7 @@ STORAGE_PACKAGE := github.com/fsouza/fake-gcs-server@v1.56.1
 .PHONY: postgres test-dask test-prism test-dataflow storage-emulator demo demo-embeddings demo-publish demo-federated test test-quick test-oldest test-all-flights test-kills test-snapshots test-publish test-java-reader test-huge lint protos schema fuzz bench emulator check-install install
 
 demo: install
-	$(BIN)/python examples/flights/prepare.py
-	$(BIN)/slicebeam export examples/flights/job.yaml
-	$(BIN)/python examples/flights/show.py
+	$(BIN)/python examples/flights/nights.py
 
 demo-embeddings: install
 	$(BIN)/python examples/embeddings/nightly.py

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import shlex
 import socket
 import sys
 import uuid
@@ -129,3 +130,13 @@ def shared():
     if not folder.is_dir():
         pytest.skip(f"Needs the files that other programs wrote, in {folder}.")
     return folder
+
+
+@pytest.fixture
+def slicebeam_on_path(tmp_path_factory, monkeypatch):
+    """Puts this checkout's `slicebeam` and this `python` on the PATH, since it may not be installed."""
+    folder = tmp_path_factory.mktemp("bin")
+    for name, words in {"python": [sys.executable], "slicebeam": [sys.executable, f"{ROOT}/run.py"]}.items():
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)

@@ -48,7 +48,8 @@ def flights():
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("flights")
-    assert runpy.run_path(str(EXAMPLE / "prepare.py"))["write_months"](folder) == 336_776
+    prepare = runpy.run_path(str(EXAMPLE / "prepare.py"))
+    prepare["write_months"](prepare["read_flights"](), folder)
     return folder / ("flights-*.tfrecord" if ALL_FLIGHTS else "flights-12.tfrecord")
 
 
@@ -78,16 +79,27 @@ def test_flights_exported_to_bigtable_equal_the_csv_in_every_cell_and_tensor(
         assert reader.get_tensor(name).tolist() == [row[name] for row in flights.values()], name
 
 
-def test_demo_shows_the_csvs_values_from_both_table_and_checkpoint(flights, source, tmp_path, capsys):
-    export_example(source, tmp_path)
-    runpy.run_path(str(EXAMPLE / "show.py"))["show"](tmp_path)
+def test_demo_sends_the_second_nights_changes_and_stops_the_third(flights, tmp_path, slicebeam_on_path):
+    folder = shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("data", "out"))
+    months = range(1, 13) if ALL_FLIGHTS else [12]
+    demo = f"from nights import *; main(read_flights().filter(pc.field('month').isin({list(months)})))"
+    done = subprocess.run([sys.executable, "-c", demo], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
-    lines = [line.split() for line in capsys.readouterr().out.splitlines() if "#" in line]
+    kept = [key for key in flights if b"-12-25#" not in key]
+    moved = sum(flights[key]["dest"] == b"OAK" for key in kept)
+    assert f"0 added, {moved:,} changed, {len(flights) - len(kept):,} removed" in done.stdout
+    assert "max_row_change" in done.stderr
+    lines = [line.split() for line in done.stdout.splitlines() if "#" in line]
     assert len(lines) == 5
     for key, *shown in lines:
         row = flights[key.encode()]
-        values = [row["dest"].decode(), str(row["sched_dep_time"]), str(row["distance"])]
-        assert shown == [*values, f"{list(flights).index(key.encode()):,}", *values]
+        values = [
+            row["dest"].decode().replace("OAK", "SFO"),
+            str(row["sched_dep_time"]),
+            str(row["distance"]),
+        ]
+        assert shown == [*values, f"{kept.index(key.encode()):,}", *values]
 
 
 def test_months_exported_in_shuffled_order_give_the_table_of_one_whole_export(source, tmp_path):
@@ -98,6 +110,7 @@ def test_months_exported_in_shuffled_order_give_the_table_of_one_whole_export(so
 
     def export(output, *changes):
         changes = [f"queries.0.source={arrived}", f"output={tmp_path / output}", *changes]
+        changes += ["snapshot=null", "checks=null"]
         outcome = slicebeam("export", EXAMPLE / "job.yaml", "--json", *(f"--set={one}" for one in changes))
         assert outcome.status == 0, outcome.stderr
         return outcome.json["rows_written"]

@@ -16,11 +16,9 @@ tests/support/manual_inputs.py writes the files that a page takes for granted.
 
 import importlib
 import json
-import os
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -48,15 +46,9 @@ RUNNABLE = [name for name, page in PAGES.items() if any(one.marker not in ELSEWH
 
 
 @pytest.fixture
-def terminal(emulator, tmp_path, monkeypatch):
-    """An empty folder and emulator, with this checkout's `slicebeam` and this `python` on the PATH."""
-    for folder in ("bin", "work"):
-        (tmp_path / folder).mkdir()
-    for name, words in {"python": [sys.executable], "slicebeam": [sys.executable, f"{ROOT}/run.py"]}.items():
-        (tmp_path / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
-        (tmp_path / "bin" / name).chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
-    monkeypatch.chdir(tmp_path / "work")
+def terminal(emulator, tmp_path, monkeypatch, slicebeam_on_path):
+    """An empty folder, and an empty emulator."""
+    monkeypatch.chdir(tmp_path)
     with running_emulator():
         yield
 

@@ -22,18 +22,15 @@ def read_flights() -> pa.Table:
     return flights.select([name for name in flights.column_names if flights[name].null_count == 0])
 
 
-def write_months(folder: Path) -> int:
-    """Writes flights-01.tfrecord to flights-12.tfrecord, and returns the number of rows."""
-    flights = read_flights()
+def write_months(flights: pa.Table, folder: Path) -> None:
+    """Writes flights-01.tfrecord to flights-12.tfrecord."""
     folder.mkdir(parents=True, exist_ok=True)
     for month in range(1, 13):
         path = folder / f"flights-{month:02d}.tfrecord"
         query.write_results(str(path), flights.filter(pc.field("month") == month))
-    return flights.num_rows
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent / "data")
-    folder = parser.parse_args().folder
-    print(f"Wrote {write_months(folder):,} flights to {folder}")
+    write_months(read_flights(), parser.parse_args().folder)

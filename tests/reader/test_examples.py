@@ -15,11 +15,7 @@ from tests.support.snapshots import deliver, night
 EXAMPLE = ROOT / "examples" / "publish"
 
 
-def test_the_reader_sees_one_model_then_the_other_and_the_first_again(tmp_path, monkeypatch):
-    # A checkout that is not installed has no `slicebeam` command.
-    (tmp_path / "slicebeam").write_text(f"#!{sys.executable}\n{(ROOT / 'run.py').read_text()}")
-    (tmp_path / "slicebeam").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+def test_the_reader_sees_one_model_then_the_other_and_the_first_again(tmp_path, slicebeam_on_path):
     folder = shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("data", "out"))
     done = subprocess.run([sys.executable, folder / "switch_models.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
