@@ -114,6 +114,24 @@ def test_a_worker_does_not_outlive_a_killed_launcher_whose_script_has_no_guard(t
     wait_for(lambda: not is_alive(worker.name))
 
 
+def test_a_worker_imports_what_the_launcher_did_whatever_its_directory_and_path(tmp_path, monkeypatch):
+    (tmp_path / "signal.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry not in ("", str(ROOT))])
+    worker = process.WorkerProcess()
+    try:
+        assert worker.is_ready(120)
+        assert str(ROOT) in worker._process.args
+    finally:
+        worker.kill()
+
+
+@pytest.mark.parametrize(("name", "value"), [("frozen", True), ("executable", None)])
+def test_a_program_without_an_interpreter_starts_no_worker(monkeypatch, name, value):
+    monkeypatch.setattr(sys, name, value, raising=False)
+    assert machine.usable_cores() == 1
+
+
 def test_a_small_job_starts_no_worker(set_sizes, tmp_path, monkeypatch):
     set_sizes(local_cores=4, shard_files=1, pool_delay_s=60)
     monkeypatch.setattr(pool, "WorkerProcess", lambda: pytest.fail("A worker was started."))

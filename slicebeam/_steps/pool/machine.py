@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,8 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 def usable_cores() -> int:
     """Those that the process may use, as far as its memory allows. A container's limits count."""
+    if not sys.executable or getattr(sys, "frozen", False):
+        return 1  # No interpreter is there to start. A frozen program's `executable` is that program itself.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quota = _limits("cpu.max") or _limits("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
     if quota and quota[0] > 0:

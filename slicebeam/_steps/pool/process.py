@@ -4,13 +4,16 @@ import logging
 import subprocess
 import sys
 from multiprocessing import Pipe
+from pathlib import Path
 
+import slicebeam
 from slicebeam._steps import progress
 from slicebeam._steps.pool import worker
 
 # Not `multiprocessing`, whose workers would run the user's script again, or be forked beside gRPC's threads.
+# The path is set before any import, since `-c` would look in the working directory first.
 _PROGRAM = (
-    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[2:]; "
+    "import sys; sys.path[:] = sys.argv[2:]; import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
     f"from {worker.__name__} import serve; serve(int(sys.argv[1]))"
 )
 _STDERR = 2
@@ -20,6 +23,12 @@ class TaskFailedError(Exception):
     pass
 
 
+def _import_path() -> list[str]:
+    """The launcher's. It may have found this package by a relative entry, or by one that is gone since."""
+    path, own = list(map(str, sys.path)), str(Path(slicebeam.__file__).parents[1])
+    return path if own in path else [own, *path]
+
+
 class WorkerProcess:
     """Its methods raise OSError or EOFError once the process has died."""
 
@@ -27,7 +36,7 @@ class WorkerProcess:
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
+                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *_import_path()],
                 stdin=subprocess.PIPE,
                 stdout=_STDERR,  # Whatever a library prints must not mix with a command's report.
                 pass_fds=[theirs.fileno()],
