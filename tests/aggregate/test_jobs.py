@@ -1,7 +1,9 @@
 """Jobs with `aggregate`, as their users meet them."""
 
 import runpy
+import sqlite3
 import struct
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +12,7 @@ import pytest
 
 from slicebeam import query
 from slicebeam._steps.operators.aggregate import reports
+from slicebeam._steps.operators.aggregate.withholding import withheld
 from slicebeam.reader import Reader
 from tests.support.emulator import ROOT
 from tests.support.jobs import Project
@@ -88,6 +91,47 @@ def test_no_reject_or_error_quotes_a_value(project, name, content, keys, max_rej
     assert outcome.status == (0 if max_rejected else 3), outcome.stderr
     assert max_rejected or name in outcome.stderr
     assert_nowhere(project, outcome, project.run("check"), project.run("status"))
+
+
+@pytest.mark.parametrize(
+    ("cause", "said"),
+    [
+        (
+            'column "word" holds the number -7.5e+30, and is read as int64',
+            "holds the number [withheld], and is",
+        ),
+        ('column "word" holds "count", which int64 cannot hold', '"word" holds [withheld], which int64'),
+        ('on line 1,002, column "word" holds 7, which', 'line 1,002, column "word" holds [withheld], which'),
+        ('"where" fails when "word" is 7391.', '"where" fails when "word" is [withheld].'),
+        ("the row has 3 cells, and the header has 2", "has 3 cells, and the header has 2"),
+        ("the file ends inside this record of 1,037 B", "of 1,037 B"),
+    ],
+)
+def test_values_are_withheld_and_places_and_counts_stay(cause, said):
+    assert said in withheld(cause, ["word", "count"])
+
+
+def test_a_databases_reject_quotes_no_number(project):
+    with closing(sqlite3.connect(project.folder / "a.db")) as database:
+        database.executescript("CREATE TABLE t (word, count); INSERT INTO t VALUES ('a', 1), (7391.25, 1)")
+    outputs = {"word": "string", "count": "int64"}
+    aggregate(project, HISTOGRAM, source="sqlite:a.db", sql="SELECT * FROM t", outputs=outputs)
+    assert "holds the number [withheld], and" in project.refused(3, command="check")
+
+
+def test_similar_files_give_one_warning(project, caplog):
+    for client in "ab":
+        store(project, client, word=pa.array([1], pa.timestamp("ns")), count=[1])
+    assert project.run("check").status == 0 and caplog.text.count("nanoseconds") == 1
+
+
+def test_a_job_that_gives_its_format_and_types_sets_aside_its_first_and_last_report(project):
+    paths = [report(project, client, the=1) for client in "abcd"]
+    for path in paths[0], paths[-1]:
+        path.write_bytes(path.read_bytes()[:7])
+    aggregate(project, HISTOGRAM, format="results", outputs={"word": "string", "count": "int64"})
+    checked = project.set(max_rejected=2).run("check").stdout
+    assert "2 records" in checked and "1 kept" in checked
 
 
 def test_a_run_that_fails_its_checks_leaves_no_rare_key_behind(project):
@@ -247,6 +291,9 @@ def test_groups_that_share_a_row_key_or_have_none_are_told(project):
         ({"by": ["word"], "count": "word"}, 'two of its outputs are called "word"'),
         ({"by": []}, "it gives no output"),
         ({"by": ["word"], "contributor": "user", "min_contributors": 2}, '"contributor" takes "user"'),
+        ({"by": ["word"], "contributors": 10}, 'The threshold is "min_contributors"'),
+        ({"by": ["word"], "count": True}, "Give a name for the new output"),
+        ({"by": ["word"], "sum": "count"}, "as in {total: count}"),
         ({"by": ["word"], "min_contributors": 0}, "min_contributors"),
     ],
 )

@@ -1,8 +1,9 @@
 """The keys under a query's `aggregate`. Reading a job imports this, so it needs no Arrow."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
+from pydantic_core import PydanticCustomError
 
 from slicebeam._base.csv_options import Count, NonEmptyText
 from slicebeam._base.job_keys import Keys
@@ -37,6 +38,25 @@ class AggregateKeys(Keys):
     """The output that tells who gave a row."""
     min_contributors: Count = 1
     """A group with fewer distinct contributors is suppressed."""
+
+    @field_validator("sum", "mean", "min", "max", mode="before")
+    @classmethod
+    def _names_its_outputs(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            raise PydanticCustomError(
+                "renamed", "Give the new output's name and then the old one's, as in {total: count}"
+            )
+        return given
+
+    @field_validator("count", "contributors")
+    @classmethod
+    def _is_a_name(cls, name: str) -> str:
+        """`contributors: 10` looks like a threshold, but would suppress nothing."""
+        if name.isdecimal() or name.lower() in ("true", "false"):
+            raise PydanticCustomError(
+                "name", 'Give a name for the new output, such as "n". The threshold is "min_contributors"'
+            )
+        return name
 
     @property
     def measured(self) -> list[tuple[str, str, str]]:

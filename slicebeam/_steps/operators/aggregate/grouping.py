@@ -24,7 +24,7 @@ _CONTRIBUTOR = "contributor"
 @dataclass(frozen=True)
 class Grouping:
     by: Mapping[str, ValueType]
-    # With contributors, the last one counts them. It has no name unless the job gives it one.
+    # If contributors are counted, the last measure does so. It has no name unless the job gives it one.
     measures: Sequence[Measure]
     # The output and its type, if contributors are counted.
     contributor: tuple[str, ValueType] | None
@@ -52,7 +52,10 @@ class Grouping:
 
     @cached_property
     def schema(self) -> GroupSchema:
-        """Its columns are numbered, since Arrow would read a user's name as a path. No key is a constant key."""
+        """Its columns are numbered, since Arrow would read a user's name as a path.
+
+        With an empty `by`, all rows have one constant key.
+        """
         keys = list(map(measures.comparable_type, self.by.values())) or [ValueType("bool")]
         states = [state for one in self.measures for state in one.states]
         return GroupSchema(
@@ -131,7 +134,8 @@ def _measure(function: str, name: str, input: str, types: Mapping[str, ValueType
     kind = _type(function, input, types)
     if kind.is_text or kind.is_list:
         raise JobError(
-            f'"{function}" takes {quote(input)}, which is {kind}.\nUse numbers or bools, single or with a width.'
+            f'"{function}" takes {quote(input)}, which is {kind}.\n'
+            'Use numbers or bools. For a vector, give its "width" under "outputs".'
         )
     return (measures.Sum if function == "sum" else measures.Mean)(name, input, kind)
 

@@ -17,22 +17,30 @@ _REMEDY = (
     "Correct the input. Values are withheld, since one may be a rare key: to see them, run `slicebeam check` with "
     "min_contributors set to 1."
 )
+# A value may be spelt as a name is. It follows one of these words, and a name does not.
+_NOT_A_VALUE = "(?<!holds )(?<! is )(?<!the text )(?<!the blob )"
 # From the first quote that is not a name's to the last quote of all, since a value may hold quotes itself.
 _QUOTED = re.compile(r"""(?<!\w)["'].*["'](\.\.\.)?""")
-# Our own words give a number after "holds" or "is". A library's words follow "Error:", or stand in brackets.
-_UNQUOTED = re.compile(r"(?:(?<=holds )|(?<=is ))-?\d[^ ,]*|(?<=Error: ).*|(?<= \().*(?=\))")
+# A library's words follow "Error:", or stand in brackets.
+_OF_A_LIBRARY = re.compile(r"(?<=Error: ).*|(?<= \().*(?=\))")
+# Any number may be a value, unless the word before or after it shows it to be a place or a count.
+_NUMBER = re.compile(
+    r"(?P<harmless>\b(line|record|row|offset|has|not) [\d,]+| [\d,]+ (B|bytes?|values?|rows?)\b)"
+    r"|(?<= )(-?\d\S*[^\s,.]|-?\d|(-?inf|nan|true|false)\b)"
+)
 
 
-class _WordedError(DataError):
-    """Its values are withheld already."""
+class _WithheldError(DataError):
+    """An error whose values are withheld already."""
 
 
 def withheld(cause: str, names: Collection[str]) -> str:
-    """The words without any value. The `names` of columns and outputs stay."""
-    kept = [quote(name) for name in names if quote(name) in cause]
+    """The cause without any value. The `names` of columns and outputs stay."""
+    kept = [quote(name) for name in ("where", *names) if quote(name) in cause]
     for number, name in enumerate(kept):
-        cause = cause.replace(name, f"\0{number}\0")
-    cause = _UNQUOTED.sub(_WITHHELD, _QUOTED.sub(_WITHHELD, cause))
+        cause = re.sub(_NOT_A_VALUE + re.escape(name), f"\0{number}\0", cause)
+    cause = _OF_A_LIBRARY.sub(_WITHHELD, _QUOTED.sub(_WITHHELD, cause))
+    cause = _NUMBER.sub(lambda found: found["harmless"] or _WITHHELD, cause)
     return re.sub("\0([0-9]+)\0", lambda found: kept[int(found[1])], cause)
 
 
@@ -43,7 +51,7 @@ def _remedy(given: str, had_values: bool) -> str:
 
 @contextmanager
 def withholding(names: Collection[str]) -> Iterator[None]:
-    """For errors and warnings, which start with their place."""
+    """Withholds the values in errors and warnings. Each starts with its place, which stays."""
 
     def reworded(message: str) -> str:
         place, colon, cause = message.partition(": ")
@@ -52,14 +60,15 @@ def withholding(names: Collection[str]) -> Iterator[None]:
     try:
         with run_warnings.collecting() as warnings:
             yield
-    except _WordedError as error:
+    except _WithheldError as error:
         raise DataError(str(error)) from None
     except DataError as error:
         first, _, remedy = str(error).partition("\n")
         raise DataError(f"{reworded(first)}\n{_remedy(remedy, reworded(first) != first)}") from None
     finally:
-        for message in warnings.values():
-            run_warnings.warn(reworded(message))
+        for topic, message in warnings.items():
+            # A warning without a topic is its own, values and all.
+            run_warnings.warn(reworded(message), None if topic == message else topic)
 
 
 @dataclass(frozen=True)
@@ -81,7 +90,7 @@ class Withholding:
             try:
                 on_reject(replace(reject, reason=reason, remedy=remedy, key=None))
             except DataError as error:
-                raise _WordedError(str(error)) from None
+                raise _WithheldError(str(error)) from None
 
         batches = self.source.read(shard, reworded)
         while True:
