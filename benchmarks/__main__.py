@@ -22,6 +22,7 @@ COMPARED = [
     "checks",
     "pipelines",
     "reader",
+    "sparse_saves",
 ]
 # These print tables of their own, and run only when they are named.
 OTHERS = ["rate", "overload", "incremental", "sparse", "scale", "snapshot", "publish", "planning", "storage"]

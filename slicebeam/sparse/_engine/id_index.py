@@ -102,6 +102,24 @@ def distinct(numbers: NDArray[Any]) -> NDArray[Any]:
     return ordered[starts_of_runs(ordered)]
 
 
+def ascending(ids: Ids) -> Positions:
+    """`np.argsort` at half its cost: a plain sort of keys that hold an id's top bits and its position."""
+    position_bits = len(ids).bit_length()
+    dropped_bits = max(0, int(ids.max(initial=0)).bit_length() + position_bits - 64)
+    keys = ids >> dropped_bits
+    keys <<= position_bits
+    keys |= np.arange(len(ids), dtype=np.uint64)
+    keys.sort()
+    order = (keys & (1 << position_bits) - 1).view(np.intp)
+    # Ids with the same top bits stand together, but are not yet in order.
+    keys >>= position_bits
+    is_first = starts_of_runs(keys)
+    tied = np.flatnonzero(~(is_first & np.roll(is_first, -1)))
+    unordered = order.take(tied)
+    order[tied] = unordered.take(np.argsort(ids.take(unordered)))
+    return order
+
+
 def starts_of_runs(ordered: NDArray[Any]) -> NDArray[np.bool_]:
     starts = np.ones(len(ordered), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])

@@ -1,11 +1,12 @@
 """A table's rows as flat columns, and the record of what has changed since each kind of save."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from slicebeam.sparse._engine.id_index import ABSENT, IdIndex, Ids, Positions, distinct, make_room
+from slicebeam.sparse._engine.id_index import ABSENT, IdIndex, Ids, Positions, ascending, distinct, make_room
 from slicebeam.sparse._engine.rows import RowShape, SparseRows
 
 Floats = NDArray[np.float32]
@@ -55,12 +56,16 @@ class RowStore:
 
     def add(self, ids: Ids) -> slice:
         """Adds rows of zeros for ids that are distinct and absent."""
+        return self.append(ids, self.shrinks, 0, NATIVE_CHANGED, [0] * len(self.variables))
+
+    def append(
+        self, ids: Ids, last_seen: ArrayLike, counts: ArrayLike, flags: ArrayLike, variables: Sequence[ArrayLike]
+    ) -> slice:
+        """Adds rows with these values, for ids that are distinct and absent."""
         new = slice(self.size, self.size + len(ids))
-        for column in self._columns():
+        for column, values in zip(self._columns(), [last_seen, counts, flags, *variables], strict=True):
             make_room(column, new.stop)
-            column[new] = 0
-        self.last_seen[new] = self.shrinks
-        self.flags[new] = NATIVE_CHANGED
+            column[new] = values
         self.index.add(ids)
         return new
 
@@ -99,7 +104,7 @@ class RowStore:
     def by_id(self, chosen: NDArray[np.bool_]) -> Positions:
         """Returns the positions of the chosen rows, sorted by id."""
         rows = np.flatnonzero(chosen)
-        return rows.take(np.argsort(self.index.ids.take(rows)))
+        return rows.take(ascending(self.index.ids.take(rows)))
 
     def read(self, rows: Positions) -> SparseRows:
         return SparseRows(

@@ -6,9 +6,10 @@ import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from slicebeam.errors import DataError, JobError
 from slicebeam.sparse._engine.id_index import ABSENT, IdIndex, Ids, distinct
@@ -59,11 +60,15 @@ def load_shard(table: SavableTable, folder: str, shard: int, shards: int) -> Non
     # Saves are read newest first. The first mention of an id is final, so no row is loaded twice.
     for link in chain:
         common = math.gcd(shards, link.save.shards)
+        own_folder = save_chain.files_folder(link.folder, table.name)
+        # A save mentions an id only once, so only newer saves can have settled it.
+        settled = [index for index in (store.index, deleted) if index.size]
         for stored in link.save.files:
             if stored.shard % common == shard % common:
-                _load_file(
-                    store, deleted, save_chain.files_folder(link.folder, table.name), stored, shard, shards
-                )
+                tensors = save_file.read_file(own_folder, stored, store.shape)
+                _add_rows(store, tensors, settled, shard, shards)
+                gone = distinct(tensors["deleted"][tensors["deleted"] % shards == shard])
+                deleted.add(gone[deleted.find(gone) == ABSENT])
     store.shrinks = chain[0].save.shrinks
     store.mark_saved_as_native()
     with table._lock:
@@ -71,24 +76,18 @@ def load_shard(table: SavableTable, folder: str, shard: int, shards: int) -> Non
         table._global_rate = chain[0].save.global_lr
 
 
-def _load_file(
-    store: RowStore, deleted: IdIndex, folder: str, stored: StoredFile, shard: int, shards: int
+def _add_rows(
+    store: RowStore, tensors: dict[str, NDArray[Any]], settled: Sequence[IdIndex], shard: int, shards: int
 ) -> None:
-    tensors = save_file.read_file(folder, stored, store.shape)
     ids = tensors["ids"]
     wanted = np.flatnonzero(ids % shards == shard)
-    for settled in (store.index, deleted):
-        if settled.size:
-            wanted = wanted[settled.find(ids.take(wanted)) == ABSENT]
-    new = store.add(ids.take(wanted))
-    store.counts[new] = tensors["counts"].take(wanted)
-    store.last_seen[new] = tensors["last_seen"].take(wanted)
-    store.flags[new] = tensors["admitted"].take(wanted) * ADMITTED
-    for name, part in zip(store.shape.names, store.variables, strict=True):
-        # In its default mode, `take` fills a buffer first.
-        tensors[name].take(wanted, axis=0, out=part[new], mode="clip")
-    gone = distinct(tensors["deleted"][tensors["deleted"] % shards == shard])
-    deleted.add(gone[deleted.find(gone) == ABSENT])
+    for index in settled:
+        wanted = wanted[index.find(ids.take(wanted)) == ABSENT]
+    ids, last_seen, counts, admitted, *variables = (
+        tensors[name] if len(wanted) == len(tensors[name]) else tensors[name].take(wanted, axis=0)
+        for name in ("ids", "last_seen", "counts", "admitted", *store.shape.names)
+    )
+    store.append(ids, last_seen, counts, admitted * np.uint8(ADMITTED), variables)
 
 
 def _check_shape(table: SavableTable, link: Link) -> None:
