@@ -1,7 +1,7 @@
 """Reading each source format into checked, typed batches, against the library that only parses it."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from slicebeam.query._connectors.listing import group_inputs, list_inputs
 from slicebeam.query._interface.source import Declared
 from slicebeam.query._sources.opening import open_source
 
+_SMALL_ROWS = 100
 _FEATURES = {"id": tf.int64, "seconds": tf.int64, "fare": tf.float32, "zone": tf.string}
 
 
@@ -36,6 +37,8 @@ def run(bench: Bench) -> Iterator[Comparison]:
     pyarrow.csv.write_csv(trips, path)
     yield compare(bench, "CSV", path, trips, "pyarrow's reader", partial(read_csv, schema=trips.schema))
 
+    yield from compare_small_files(bench)
+
     # A tf.Example has no doubles and no bools.
     examples = trips.select(list(_FEATURES))[: bench.size(300_000)]
     write_examples(path, examples)
@@ -46,26 +49,50 @@ def compare(
     bench: Bench, noun: str, path: Path, table: pa.Table, peer: str, read: Callable[[Path], Iterator[Any]]
 ) -> Comparison:
     """Both sides stream batches and keep none, which is also the peers' cheapest way."""
-    types = {name: ValueType.of(column) for name, column in normalize_table(table, noun).items()}
-    readers = [partial(read_source, path, types), partial(read, path)]
+    readers = [partial(read_source, path, _types(table)), partial(read, path)]
+    ours, theirs = _cpu_ms(bench, noun, table, readers)
+    work = f"Reading {len(table):,} rows of {noun}"
+    return Comparison(work, peer, "CPU ms", ours, theirs, at_most=1.5)
+
+
+def compare_small_files(bench: Bench) -> Iterator[Comparison]:
+    """What each file costs, against our own reading of the same rows as Parquet."""
+    count = bench.size(200)
+    trips = data.trips(count * _SMALL_ROWS)
+    writers = {"csv": pyarrow.csv.write_csv, "parquet": pyarrow.parquet.write_table}
+    for suffix, write in writers.items():
+        for number in range(count):
+            write(trips.slice(number * _SMALL_ROWS, _SMALL_ROWS), bench.folder / f"{number:06}.{suffix}")
+    for kind, types in (("declared", _types(trips)), ("undeclared", None)):
+        readers = [partial(read_source, bench.folder / f"*.{suffix}", types) for suffix in writers]
+        ours, theirs = (total / count for total in _cpu_ms(bench, "A small file", trips, readers))
+        work = f"Each CSV file of {_SMALL_ROWS} rows, {kind} types"
+        yield Comparison(work, "The same as Parquet", "CPU ms", ours, theirs, at_most=1.5)
+
+
+def _types(table: pa.Table) -> dict[str, ValueType]:
+    return {name: ValueType.of(column) for name, column in normalize_table(table, "trips").items()}
+
+
+def _cpu_ms(
+    bench: Bench, noun: str, table: pa.Table, readers: Sequence[Callable[[], Iterator[Any]]]
+) -> list[float]:
     for reader in readers:
         found = pa.concat_tables(map(pa.table, reader())).cast(table.schema)
         require(found.equals(table), f"{noun} was read wrongly.")
     costs = bench.in_turns(*(partial(measure_call, partial(_exhaust, reader)) for reader in readers))
-    work = f"Reading {len(table):,} rows of {noun}"
-    return Comparison(work, peer, "CPU ms", *(cost.cpu_s * 1000 for cost in costs), at_most=1.5)
+    return [cost.cpu_s * 1000 for cost in costs]
 
 
 def _exhaust(reader: Callable[[], Iterator[Any]]) -> None:
     deque(reader(), maxlen=0)
 
 
-def read_source(path: Path, types: Mapping[str, ValueType]) -> Iterator[dict[str, pa.Array]]:
+def read_source(path: Path, types: Mapping[str, ValueType] | None) -> Iterator[dict[str, pa.Array]]:
     """As a job does: lists the files, tells their format, splits them and reads the shards."""
     files = list_inputs(str(path))
-    source = open_source(
-        files, [Declared(name, name, kind.name) for name, kind in types.items()], aligned=True
-    )
+    declared = [Declared(name, name, kind.name) for name, kind in types.items()] if types else None
+    source = open_source(files, declared, aligned=True)
     for group in group_inputs(files, chosen_sizes()):
         for shard in source.split(group, chosen_sizes().shard_bytes):
             yield from (dict(batch.columns) for batch in source.read(shard, refuse))

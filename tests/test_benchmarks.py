@@ -9,7 +9,7 @@ from benchmarks.harness import Bench, Comparison
 
 
 @pytest.mark.parametrize(
-    ("name", "lines"), [("tensors", 6), ("sources", 3), ("expressions", 3), ("sink", 2), ("reader", 2)]
+    ("name", "lines"), [("tensors", 6), ("sources", 5), ("expressions", 3), ("sink", 2), ("reader", 2)]
 )
 def test_both_sides_give_the_same_output(emulator, tmp_path, monkeypatch, name, lines):
     monkeypatch.setattr(sink, "java_command", lambda *_: None)

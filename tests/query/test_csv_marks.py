@@ -1,4 +1,4 @@
-"""The word-wise questions about CSV text, against regular expressions and Python's own parser."""
+"""The quick questions about CSV text, against regular expressions and Python's own parser."""
 
 import csv
 import io
@@ -7,7 +7,9 @@ import re
 
 import pytest
 
+from slicebeam.query._formats.csv import votes
 from slicebeam.query._formats.csv.marks import Marks
+from slicebeam.query._formats.text.spelling import text_column
 
 CELLS = ["a", "12", "0", "1.05", "0.5", '"q"', '"a,b"', '"a\nb"', '"a""b"', "é", "x" * 61]
 ODD_CELLS = ["", " ", '""', "007", "-07", "0x7", '"07"', 'a"b', '"a"b', '"', "1 05"]
@@ -23,6 +25,11 @@ def texts(seed):
         text = ending.join(lines) + rng.choice(["", ending])
         # What follows the piece in its buffer must not count.
         yield text, Marks(text.encode() + b'"0,07""', len(text.encode()), ",")
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr("slicebeam.query._formats.csv.marks._PIECE_BYTES", 64)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -42,3 +49,14 @@ def test_rows_are_counted_unless_one_may_be_blank(seed):
             assert count == sum(any(cell.strip() for cell in row) for row in rows), text
             counted += 1
     assert counted > 50
+
+
+@pytest.mark.parametrize(
+    "cell", ["", "-7", "1.5", "1.234", "1.2345", "1.234e5", "1.2e-3", "1.2.3", "1-2-3", "1,5", "1.234.567"]
+)
+def test_the_shortcuts_for_plain_numbers_agree_with_the_votes(cell):
+    cells = [cell, ""]
+    is_number = votes.commonest(votes.time_votes(text_column(cells))) == "number"
+    has_point = votes.commonest(votes.decimal_votes(text_column(cells))) == "."
+    assert votes.are_plain_numbers(cells) == (is_number and cell not in ("1,5", "1.234.567"))
+    assert votes.have_plain_points(cells) == has_point

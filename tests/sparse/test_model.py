@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from slicebeam.sparse import SparseTable
-from slicebeam.sparse._engine.id_index import ABSENT, IdIndex
+from slicebeam.sparse._engine.id_index import ABSENT, IdIndex, ascending
 from slicebeam.sparse._native import shard_saves
 from slicebeam.sparse._paddle.saves import read_paddle
 from tests.sparse.plain import PlainTable, Row, as_dictionary, contents
@@ -97,3 +97,11 @@ def test_the_index_finds_every_id_as_it_grows_and_shrinks(stride):
     index.keep(np.arange(1, len(ids), 2))
     assert (index.find(ids[1::2]) == np.arange(len(ids) // 2)).all()
     assert (index.find(ids[::2]) == ABSENT).all()
+
+
+@pytest.mark.parametrize("count", [0, 1, 1024])
+def test_ids_that_share_their_top_bits_are_put_in_order(count):
+    random = np.random.default_rng(0)
+    slots = random.integers(0, 512, count, np.uint64) << 55
+    ids = slots | random.permutation(count).astype(np.uint64)
+    assert ascending(ids).tolist() == np.argsort(ids).tolist()

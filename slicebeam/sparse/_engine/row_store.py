@@ -59,7 +59,12 @@ class RowStore:
         return self.append(ids, self.shrinks, 0, NATIVE_CHANGED, [0] * len(self.variables))
 
     def append(
-        self, ids: Ids, last_seen: ArrayLike, counts: ArrayLike, flags: ArrayLike, variables: Sequence[ArrayLike]
+        self,
+        ids: Ids,
+        last_seen: ArrayLike,
+        counts: ArrayLike,
+        flags: ArrayLike,
+        variables: Sequence[ArrayLike],
     ) -> slice:
         """Adds rows with these values, for ids that are distinct and absent."""
         new = slice(self.size, self.size + len(ids))

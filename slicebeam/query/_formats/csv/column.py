@@ -4,7 +4,6 @@ A cell's meaning never depends on which block it is read in. Where the cell alon
 01/02/2024 is, the other cells decide, counted from the start of the file.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +20,15 @@ from slicebeam._columns import arrays, byte_strings
 from slicebeam._columns.time_columns import warn_of_nanoseconds
 from slicebeam._columns.types import ARROW_TYPES, NUMPY_TYPES
 from slicebeam.query._formats.csv.rows import CsvFile
+from slicebeam.query._formats.csv.votes import (
+    Votes,
+    are_plain_numbers,
+    commonest,
+    decimal_votes,
+    have_plain_points,
+    order_votes,
+    time_votes,
+)
 from slicebeam.query._formats.text import numbers, times
 from slicebeam.query._formats.text.spelling import (
     ARROW_FALSE,
@@ -41,9 +49,6 @@ _NULLS = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", 
 _KINDS = {"int32": "int64", "float": "double", "bytes": "string"}
 _PHONE_NUMBER = r"\+\d{7,}"
 _UNFIT = 'Correct the value, or under "outputs" give the column a type that holds it or leave it out.'
-
-# Counts the cells that support each answer to a question, such as which decimal mark the file uses.
-Votes = Callable[[pa.Array], dict[str, int]]
 
 
 @dataclass(frozen=True)
@@ -68,10 +73,12 @@ class ColumnParser:
         """Returns the type in which Arrow's CSV reader may parse the column itself, or None if it must stay text."""
         kind = _KINDS.get(type_name, type_name)
         if kind == "bool":
-            return pa.bool_() if among(self._sample, [*ARROW_TRUE, *ARROW_FALSE, ""]).all() else None
+            return pa.bool_() if set(self._cells) <= {*ARROW_TRUE, *ARROW_FALSE, ""} else None
         if kind == "double":
             return pa.float64() if self._early_mark == "." else None
-        is_integer = kind in ("int64", "uint64") and _commonest(_time_votes(self._sample)) == "number"
+        is_integer = kind in ("int64", "uint64") and (
+            are_plain_numbers(self._cells) or commonest(time_votes(self._sample)) == "number"
+        )
         return ARROW_TYPES[kind] if is_integer else None
 
     def parse(self, texts: pa.Array, kind: str, guessing: bool = False) -> Parsed:
@@ -159,8 +166,8 @@ class ColumnParser:
 
         Without other evidence, 1.234 in a comma-separated file has a decimal point, and "1,234" stays ambiguous.
         """
-        mark = self._early_mark or self._majority(_decimal_votes)
-        if mark or self._table.layout.separator != "," or self._answers_in_all_columns(_decimal_votes):
+        mark = self._early_mark or self._majority(decimal_votes)
+        if mark or self._table.layout.separator != "," or self._answers_in_all_columns(decimal_votes):
             return mark
         return (
             None if self._majority(lambda texts: {",": int(matches(texts, r".*\d,\d{3}\D?").sum())}) else "."
@@ -169,33 +176,39 @@ class ColumnParser:
     @cached_property
     def _early_mark(self) -> str | None:
         """The decimal mark according to the job or the first rows, without reading further."""
-        if told := self._options.decimal or _commonest(_decimal_votes(self._sample)):
+        if self._options.decimal or have_plain_points(self._cells):
+            return self._options.decimal or "."
+        if told := commonest(decimal_votes(self._sample)):
             return told
-        others = self._answers_in_all_columns(_decimal_votes)
+        others = self._answers_in_all_columns(decimal_votes)
         # Between commas, a neighbour's "1,5" may be a list, which must not turn 1.234 into 1234.
         return others.pop() if len(others) == 1 and others != {self._table.layout.separator} else None
 
     @cached_property
     def _date_order(self) -> str | None:
-        if told := self._options.dates or self._majority(_order_votes):
+        if told := self._options.dates or self._majority(order_votes):
             return told
-        others = self._answers_in_all_columns(_order_votes)
+        others = self._answers_in_all_columns(order_votes)
         return others.pop() if len(others) == 1 else None
 
     @cached_property
     def _holds_times(self) -> bool:
-        return self._majority(_time_votes) == "time"
+        return not are_plain_numbers(self._cells) and self._majority(time_votes) == "time"
 
     def _majority(self, votes: Votes) -> str | None:
         """Returns the commonest answer in the sample, or else in the first block that gives any answer."""
         later = (
             pc.utf8_trim_whitespace(rows.columns[self._index]) for rows in self._table.rows([self._index])
         )
-        return next(filter(None, (_commonest(votes(texts)) for texts in chain([self._sample], later))), None)
+        return next(filter(None, (commonest(votes(texts)) for texts in chain([self._sample], later))), None)
+
+    @cached_property
+    def _cells(self) -> list[str]:
+        return [row[self._index].strip() for row in self._table.layout.sample]
 
     @cached_property
     def _sample(self) -> pa.Array:
-        return text_column([row[self._index].strip() for row in self._table.layout.sample])
+        return text_column(self._cells)
 
     def _answers_in_all_columns(self, votes: Votes) -> set[str]:
         """The answers in the first rows of every column."""
@@ -218,22 +231,3 @@ def without_nulls(texts: pa.Array) -> pa.Array:
     """Trims the cells, and makes null those that spell a null, such as N/A."""
     trimmed = pc.utf8_trim_whitespace(texts)
     return only(trimmed, ~among(pc.ascii_lower(trimmed), _NULLS))
-
-
-def _commonest(votes: dict[str, int]) -> str | None:
-    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
-
-
-def _decimal_votes(texts: pa.Array) -> dict[str, int]:
-    texts = numbers.with_plain_signs(texts)
-    point, comma = (matches(texts, r"\+?" + numbers.NUMBERS[mark]) for mark in ".,")
-    return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
-
-
-def _order_votes(texts: pa.Array) -> dict[str, int]:
-    return {order: int(matches(texts, pattern).sum()) for order, pattern in times.ORDERS.items()}
-
-
-def _time_votes(texts: pa.Array) -> dict[str, int]:
-    is_time = matches(texts, times.SHAPE) & ~matches(texts, r"\d{1,3}(?:\.\d{3})+")
-    return {"number": int((matches(texts, r"[-+(]?\d.*") & ~is_time).sum()), "time": int(is_time.sum())}

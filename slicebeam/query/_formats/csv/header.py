@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice, pairwise
 
 from slicebeam._base.csv_options import CsvOptions
@@ -58,7 +58,7 @@ class CsvLayout:
         return indexes
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Row:
     cells: list[str]
     start: int
@@ -77,6 +77,7 @@ class _Row:
         return bool(values) and not (is_run and all(int(b) - int(a) == 1 for a, b in pairwise(values)))
 
 
+@lru_cache(maxsize=4096)
 def canonical(name: str) -> str:
     """Normalizes a column's name, so that all spellings that a job may use for it are equal."""
     return _tidy(name).lower().replace(" ", "_")
@@ -95,12 +96,7 @@ def read_layout(text: CsvText, options: CsvOptions, expected: Collection[str]) -
         separators, start, line = options.separator or told[1].decode(), told.end(), 2
     while line < (options.header_line or 0) and (skipped := _LINE.match(head, start)):
         start, line = skipped.end(), line + 1
-    readings = {
-        one: _rows(_standard(head, start, one, options), start, line, one, options.quotes)
-        for one in separators
-    }
-    separator = max(readings, key=lambda one: _regularity(readings[one]))
-    rows = readings[separator]
+    separator, rows = _best_reading(head, start, line, separators, options)
     if not rows:
         if head[start:].strip(b' \r\n"' + separators.encode()):
             raise DataError(
@@ -129,10 +125,26 @@ def read_layout(text: CsvText, options: CsvOptions, expected: Collection[str]) -
         first,
         [row.cells for row in body if len(row.cells) == len(names)],
         is_spaced=0 < written.count(mark + b" ") == written.count(mark),
-        quotes_all=any(row.has_values for row in body)
-        and all(head.count(b'"', row.start, row.stop) >= 2 * len(row.cells) for row in body),
+        quotes_all=all(head.count(b'"', row.start, row.stop) >= 2 * len(row.cells) for row in body)
+        and any(row.has_values for row in body),
         presumed_header=() if options.names or options.header_line else cells,
     )
+
+
+def _best_reading(
+    head: bytes, start: int, line: int, separators: str, options: CsvOptions
+) -> tuple[str, list[_Row]]:
+    """Returns the separator that makes the most regular table, and the first rows."""
+
+    readings: dict[str, list[_Row]] = {}
+    scores: dict[str, tuple[bool, int, bool, bool]] = {}
+    # A separator that does not occur makes no table, so it needs reading only if no other makes one.
+    for one in sorted(separators, key=lambda one: one.encode() not in head):
+        if one.encode() in head or not any(count for _, count, _, _ in scores.values()):
+            readings[one] = _rows(_standard(head, start, one, options), start, line, one, options.quotes)
+            scores[one] = _regularity(readings[one])
+    separator = max((one for one in separators if one in scores), key=scores.__getitem__)
+    return separator, readings[separator]
 
 
 def _head(text: CsvText, options: CsvOptions) -> bytes:
@@ -178,7 +190,7 @@ def _rows(head: bytes, start: int, line: int, separator: str, quotes: bool) -> l
         )
         with suppress(csv.Error):  # A very long cell only ends the sample.
             for cells in reader:
-                if any(cell.strip(" \t,;|") for cell in cells):
+                if "".join(cells).strip(" \t,;|"):
                     yield _Row(cells, start, stop, line)
                 start, line = stop, first_line + reader.line_num
 

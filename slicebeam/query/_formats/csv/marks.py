@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _BitSet = NDArray[np.uint64]
+# Bytes compared at once: the temporary array stays in the processor's cache.
+_PIECE_BYTES = 1 << 19
 
 
 class Marks:
@@ -39,12 +41,12 @@ class Marks:
         """False only if no cell starts as 007, -07 or 0x7 does."""
         # Spaces, quotes, signs and line ends all come before the digits.
         separators = self._of(self._separator)
-        word = self._packed(self._bytes >= ord("0")) & ~separators
+        word = self._where(np.greater_equal, b"0") & ~separators
         starts = self._of(b"0") & _before(word) & ~_after(word)
         if not starts.any():
             return False
         # Not the 05 of 1.05, 2024-05-01 or 1/05/2024, nor that of a clock after a date.
-        joints = (self._packed(self._bytes >= ord("-")) | self._of(b" ")) & ~separators
+        joints = (self._where(np.greater_equal, b"-") | self._of(b" ")) & ~separators
         return bool((starts & ~_after(joints & _after(word))).any())
 
     def count_rows(self, quotes: bool) -> int | None:
@@ -55,7 +57,7 @@ class Marks:
         ends = self._line_ends & ~self._quoted if quotes else self._line_ends
         starts = _after(ends, first=True) & ~ends
         firsts = starts & ~self._of(b'"') | _after(starts & self._of(b'"'))
-        if (firsts & ~(self._packed(self._bytes > ord('"')) & ~self._of(self._separator))).any():
+        if (firsts & ~(self._where(np.greater, b'"') & ~self._of(self._separator))).any():
             return None
         return int(np.bitwise_count(starts).sum())
 
@@ -78,14 +80,20 @@ class Marks:
     def _of(self, byte: bytes) -> _BitSet:
         if byte not in self._found:
             is_present = self._data.find(byte, 0, self._size) >= 0
-            self._found[byte] = self._packed(self._bytes == ord(byte) if is_present else np.zeros(0, bool))
+            self._found[byte] = self._where(np.equal, byte) if is_present else self._nowhere()
         return self._found[byte]
 
-    def _packed(self, where: NDArray[np.bool_]) -> _BitSet:
-        words = np.zeros(self._size // 64 + 1, "<u8")
-        bits = np.packbits(where, bitorder="little")
-        words.view(np.uint8)[: len(bits)] = bits
+    def _where(self, compare: np.ufunc, byte: bytes) -> _BitSet:
+        words = self._nowhere()
+        for start in range(0, self._size, _PIECE_BYTES):
+            bits = np.packbits(
+                compare(self._bytes[start : start + _PIECE_BYTES], ord(byte)), bitorder="little"
+            )
+            words.view(np.uint8)[start // 8 :][: len(bits)] = bits
         return words
+
+    def _nowhere(self) -> _BitSet:
+        return np.zeros(self._size // 64 + 1, "<u8")
 
 
 def _after(places: _BitSet, first: bool = False) -> _BitSet:

@@ -59,6 +59,8 @@ class CsvFormat(Format):
             for start, first in table.starts() if table.layout.names else ():
                 if start - spans[-1].start >= shard_bytes:
                     spans[-1:] = [replace(spans[-1], stop=start), Span(span.file, start, None, first)]
+                    if span.file.size - start <= shard_bytes:
+                        break
         return spans
 
     def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[RawBatch]:
@@ -163,12 +165,10 @@ class _TypeGuess:
     def see(self, texts: pa.Array, column: ColumnParser, has_ragged_rows: bool) -> None:
         self._has_text |= has_ragged_rows or texts.null_count < len(texts)
         for kind in self.kinds:
-            if not self._fits(texts[:_PROBED_ROWS], column, kind) or not self._fits(
-                texts, column, kind, learn=True
-            ):
-                self.kinds = [other for other in self.kinds if other != kind]
-            else:
+            may_fit = len(texts) <= _PROBED_ROWS or self._fits(texts[:_PROBED_ROWS], column, kind)
+            if may_fit and self._fits(texts, column, kind, learn=True):
                 return
+            self.kinds = [other for other in self.kinds if other != kind]
         self.has_values = True
 
     def _fits(self, texts: pa.Array, column: ColumnParser, kind: str, learn: bool = False) -> bool:

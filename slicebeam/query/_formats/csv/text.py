@@ -50,9 +50,12 @@ class CsvText:
     def __init__(self, path: str, encoding: str | None) -> None:
         self.path = path
         with self._unpacked() as stream:
-            self._encoding = codecs.lookup(encoding or self._detect_encoding(stream.read(_SAMPLE_BYTES))).name
+            sample = b"" if encoding else stream.read(_SAMPLE_BYTES)
+            self._encoding = codecs.lookup(encoding or self._detect_encoding(sample)).name
             is_packed = isinstance(stream, gzip.GzipFile | zipfile.ZipExtFile)
         self.can_seek = self._encoding == "utf-8" and not is_packed
+        # A small file is opened only once.
+        self._whole = sample if len(sample) < _SAMPLE_BYTES else b""
         self._counted = (0, 1)
 
     def head(self, size: int) -> bytes:
@@ -135,7 +138,7 @@ class CsvText:
 
     @contextmanager
     def _opened(self, offset: int) -> Iterator[Any]:
-        with self._unpacked() as stream:
+        with io.BytesIO(self._whole) if self._whole else self._unpacked() as stream:
             if self._encoding == "utf-8":
                 stream.seek(offset)
                 yield stream
