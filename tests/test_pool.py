@@ -5,7 +5,9 @@ import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,7 +47,8 @@ class Meeting(Stage):
         if os.getpid() == self.launcher:
             wait_for(lambda: any(self.folder.iterdir()))
         else:
-            (self.folder / str(os.getpid())).touch()
+            with suppress(FileExistsError):
+                (self.folder / str(os.getpid())).symlink_to(tempfile.mkdtemp())
             if self.trouble == "dies":
                 os.kill(os.getpid(), signal.SIGKILL)
             if self.trouble == "hangs":
@@ -77,6 +80,7 @@ def test_every_task_is_done_in_order_whatever_a_worker_meets(two_cores, tmp_path
     assert (worker in {pid for _, pid in results}) == (not trouble)
     assert ("A worker process has died" in caplog.text) == (trouble == "dies")
     assert not is_alive(worker)
+    assert not (tmp_path / str(worker)).exists(), "Its temporary folder is left."
 
 
 def test_the_error_is_the_first_in_input_order(two_cores, tmp_path):
@@ -112,6 +116,7 @@ def test_a_worker_does_not_outlive_a_killed_launcher_whose_script_has_no_guard(t
         assert launcher.stdout.read() == b"started\n"
     [worker] = (tmp_path / "met").iterdir()
     wait_for(lambda: not is_alive(worker.name))
+    assert not worker.exists(), "Its temporary folder is left."
 
 
 def test_a_worker_imports_what_the_launcher_did_whatever_its_directory_and_path(tmp_path, monkeypatch):

@@ -1,8 +1,10 @@
 """The launcher's end of a worker process."""
 
 import logging
+import os
 import subprocess
 import sys
+import tempfile
 from multiprocessing import Pipe
 from pathlib import Path
 
@@ -13,8 +15,8 @@ from slicebeam._steps.pool import worker
 # Not `multiprocessing`, whose workers would run the user's script again, or be forked beside gRPC's threads.
 # The path is set before any import, since `-c` would look in the working directory first.
 _PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[2:]; import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
-    f"from {worker.__name__} import serve; serve(int(sys.argv[1]))"
+    "import sys; sys.path[:] = sys.argv[3:]; import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
+    f"from {worker.__name__} import serve; serve(int(sys.argv[1]), sys.argv[2])"
 )
 _STDERR = 2
 
@@ -33,13 +35,16 @@ class WorkerProcess:
     """Its methods raise OSError or EOFError once the process has died."""
 
     def __init__(self) -> None:
+        # A worker that is killed in a task cannot remove its temporary files, which may hold rows.
+        self._temporary = tempfile.TemporaryDirectory(prefix="slicebeam-", ignore_cleanup_errors=True)
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *_import_path()],
+                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), self._temporary.name, *_import_path()],
                 stdin=subprocess.PIPE,
                 stdout=_STDERR,  # Whatever a library prints must not mix with a command's report.
                 pass_fds=[theirs.fileno()],
+                env=os.environ | {"TMPDIR": self._temporary.name},
             )
         self._is_ready = False
         self._stage: bytes | None = None
@@ -66,5 +71,5 @@ class WorkerProcess:
 
     def kill(self) -> None:
         """It keeps nothing between tasks that would need a clean end."""
-        with self._process:
+        with self._temporary, self._connection, self._process:
             self._process.kill()

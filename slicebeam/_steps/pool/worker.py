@@ -5,11 +5,12 @@ import importlib
 import logging
 import os
 import pickle
+import shutil
 import sys
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NoReturn
 
 from slicebeam._steps import progress
 
@@ -26,9 +27,9 @@ class _Forwarding(logging.Handler):
         self._send(LOG, (record.levelno, record.getMessage()))
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, temporary_folder: str) -> None:
     """Takes pairs of a task and its pickled stage, or None for the stage of the last task."""
-    threading.Thread(target=_end_with_launcher, daemon=True).start()
+    threading.Thread(target=_end_with_launcher, args=(temporary_folder,), daemon=True).start()
     gc.set_threshold(1_000_000, 20, 20)  # Imports make many objects and no garbage.
     connection, lock = Connection(descriptor), threading.Lock()
 
@@ -38,9 +39,8 @@ def serve(descriptor: int) -> None:
 
     logging.getLogger("slicebeam").addHandler(_Forwarding(send))
     progress.forward(lambda output, rows: send(PROGRESS, (output, rows)))
-    importlib.import_module(
-        "slicebeam._steps.read"
-    )  # The launcher does not wait for a worker that is not ready.
+    # The slow imports come before READY, so that the launcher does tasks meanwhile and never waits for them.
+    importlib.import_module("slicebeam._steps.read")
     stage: Any = None
     try:
         send(READY, None)
@@ -55,7 +55,7 @@ def serve(descriptor: int) -> None:
                 _close(stage)
                 send(FAILED, None)
     finally:
-        os._exit(1)
+        _end(temporary_folder)
 
 
 def _close(stage: Any) -> None:
@@ -63,7 +63,12 @@ def _close(stage: Any) -> None:
         stage.close()
 
 
-def _end_with_launcher() -> None:
+def _end_with_launcher(temporary_folder: str) -> None:
     """Only the launcher has the other end of standard input, which the system closes however it dies."""
     os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
+    _end(temporary_folder)
+
+
+def _end(temporary_folder: str) -> NoReturn:
+    shutil.rmtree(temporary_folder, ignore_errors=True)
+    os._exit(1)
