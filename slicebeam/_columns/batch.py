@@ -36,6 +36,8 @@ class Reject:
     remedy: str
     whole_record: bool = False
     key: bytes | None = None
+    # A line of a text file that is no row at all, as when the file is cut short.
+    is_malformed: bool = False
 
     def error(self) -> DataError:
         return DataError(f"{self.place}: {self.reason}.\n{self.remedy}")

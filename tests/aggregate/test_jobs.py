@@ -159,6 +159,18 @@ def test_a_damaged_report_counts_for_nothing(project, monkeypatch, set_sizes, da
     assert "the whole report is left out" in next(project.output.rglob("rejected.jsonl")).read_text()
 
 
+@pytest.mark.parametrize(
+    ("suffix", "whole", "rest"),
+    [("csv", "word,count\nthe,1\n", "ca"), ("jsonl", '{"word": "the", "count": 1}\n', '{"word": "ca')],
+)
+def test_a_text_report_that_is_cut_short_counts_for_nothing(project, suffix, whole, rest):
+    (project.folder / "data").mkdir()
+    for client, text in {"a": whole, "b": whole + rest}.items():
+        (project.folder / f"data/{client}.{suffix}").write_text(text)
+    checked = project.set(max_rejected=1).run("check").stdout
+    assert "0 kept, 1 suppressed" in checked and "the whole report is left out" in checked
+
+
 def test_a_damaged_checkpoint_is_set_aside_as_a_report(project):
     from slicebeam import checkpoint
 

@@ -52,7 +52,8 @@ class WholeReports:
         try:
             report = self._try_report(span)
         except _DamagedError as error:
-            on_reject(replace(error.reject, reason=f"{error.reject.reason}, so the whole report is left out"))
+            reason = f"{error.reject.reason}, so the whole report is left out"
+            on_reject(replace(error.reject, reason=reason, whole_record=True))
             return
         if report.batches is None:
             yield from self.source.read((span,), on_reject)
@@ -65,7 +66,7 @@ class WholeReports:
         report, size = _Report(), 0
 
         def note(reject: Reject) -> None:
-            if reject.whole_record:
+            if reject.whole_record or reject.is_malformed:
                 raise _DamagedError(reject)
             if len(report.rejects) <= self.max_rejected:  # So many fail the run already.
                 report.rejects.append(reject)
@@ -79,5 +80,5 @@ class WholeReports:
         except DataError as error:
             cause, _, remedy = str(error).partition("\n")
             cause = cause.removeprefix(span.file.path).lstrip(":, ").rstrip(".")
-            raise _DamagedError(Reject(Place(span.file.path), cause, remedy, whole_record=True)) from error
+            raise _DamagedError(Reject(Place(span.file.path), cause, remedy)) from error
         return report

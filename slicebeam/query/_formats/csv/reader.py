@@ -104,7 +104,8 @@ class CsvFormat(Format):
                 faults = found | faults
             for number, (cause, remedy) in sorted(faults.items()):
                 place = Place(span.file.path, row=number)
-                on_reject(Reject(place, f"on line {rows.line(number):,}, {cause}", remedy))
+                cause = f"on line {rows.line(number):,}, {cause}"
+                on_reject(Reject(place, cause, remedy, is_malformed=number in rows.ragged))
             numbers = rows.numbers
             if faults:
                 keep = ~np.isin(numbers, list(faults))

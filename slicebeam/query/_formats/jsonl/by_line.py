@@ -21,7 +21,7 @@ from slicebeam.query._formats.text.times import iso_times
 # By a record's index: the cause and the remedy.
 Faults = dict[int, tuple[str, str]]
 
-_MEND_LINE = "Write each record as one JSON object on one line, in UTF-8."
+MEND_LINE = "Write each record as one JSON object on one line, in UTF-8."
 _MEND_VALUE = 'Correct the value, or under "outputs" give the column a type that holds it, such as json.'
 # orjson rounds an integer beyond 64 bits.
 _LONG_INTEGER = re.compile(rb"(?<![\d.])(?:-\d{19}|\d{20})")
@@ -57,7 +57,7 @@ def parse_lines(texts: pa.Array) -> tuple[list[dict[str, Any]], Faults]:
             cause = f"the JSON cannot be read ({printable(str(error)[:100])})"
         objects.append({} if cause else parsed)
         if cause:
-            faults[index] = cause, _MEND_LINE
+            faults[index] = cause, MEND_LINE
     return objects, faults
 
 

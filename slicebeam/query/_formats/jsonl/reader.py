@@ -57,7 +57,8 @@ class JsonLinesFormat(Format):
             numbers = np.arange(row, row + len(records))
             for index, (cause, remedy) in sorted(faults.items()):
                 cause = f"on line {before() + line + records.lines[index]:,}, {cause}"
-                on_reject(Reject(Place(span.file.path, row=row + index), cause, remedy))
+                place = Place(span.file.path, row=row + index)
+                on_reject(Reject(place, cause, remedy, is_malformed=remedy == by_line.MEND_LINE))
             if faults:
                 keep = ~np.isin(numbers - row, list(faults))
                 columns = {name: one.filter(arrays.from_numpy(keep)) for name, one in columns.items()}

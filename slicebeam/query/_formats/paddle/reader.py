@@ -57,9 +57,8 @@ class _LineFormat(Format):
             yield lines
             rows += len(lines.numbers)
             for number, cause in lines.faults():
-                on_reject(
-                    Reject(Place(span.file.path, row=number), f"line {number + 1:,} has {cause}", MEND_LINE)
-                )
+                place = Place(span.file.path, row=number)
+                on_reject(Reject(place, f"line {number + 1:,} has {cause}", MEND_LINE, is_malformed=True))
         if not span.start and span.stop is None:
             self._check_count(span.file.path, rows)
 
