@@ -39,9 +39,12 @@ def plan_parts(stage_id: str, numbered: Sequence[tuple[int, Change]]) -> list[Pa
     return [Part(f"{stage_id}-{own[0][0]}-{own[-1][0]}", [change for _, change in own]) for own in groups]
 
 
-def plan_lanes(parts: Sequence[Part], ceiling: float | None) -> list[Lane]:
+def plan_lanes(parts: Sequence[Part], ceiling: float | None, has_one_writer: bool = False) -> list[Lane]:
     if not parts:
         return []
+    if has_one_writer:
+        # A SQLite file takes one writer at a time, and a writer that sees all rows can put them in order.
+        return [Lane(parts, ceiling)]
     if ceiling is None:
         size = _LANE_CHANGES // len(parts[0].changes)
         return [Lane(parts[start : start + size], None) for start in range(0, len(parts), size)]

@@ -19,6 +19,7 @@ from slicebeam._steps.sink.resume import still_sent
 from slicebeam._steps.stage import Out, Stage
 from slicebeam.bigtable._client.compare import Kind
 from slicebeam.bigtable._client.opening import open_table
+from slicebeam.bigtable._table.address import is_local
 from slicebeam.bigtable._table.interface import Counts, Mutations, Receipt, Settings, Table, Writer
 from slicebeam.errors import Error
 from slicebeam.reader._protocol import markers
@@ -101,7 +102,7 @@ class SendChanges(Stage[Sending, LaneTask, Counts, Out]):
             sent.forget(part.name for part in done)
             recorded -= {part.name for part in done}
         sent.forget(self.outdated(recorded, {part.name for part in parts}))
-        lanes = plan_lanes(parts, self._settings.max_rows_per_second)
+        lanes = plan_lanes(parts, self._settings.max_rows_per_second, is_local(content.table or ""))
         return [
             LaneTask(content.table or "", content.encoder, lane, sent if len(parts) > 1 else None)
             for lane in lanes

@@ -21,8 +21,8 @@ from slicebeam._steps.stored_rows.catalog import ChosenRows
 from slicebeam._steps.verify.expected import Expected, Verification
 from slicebeam._steps.verify.findings import describe
 from slicebeam.bigtable._client.compare import Kind, compare
-from slicebeam.bigtable._client.opening import open_reader, open_table
-from slicebeam.bigtable._table.interface import Mutations, Versions
+from slicebeam.bigtable._client.opening import open_table, reader_of
+from slicebeam.bigtable._table.interface import Mutations, Table, Versions
 from slicebeam.bigtable._table.reading import Cells, Selection, TableReader, column_name, positions
 from slicebeam.reader._protocol import markers
 
@@ -66,6 +66,8 @@ class CompareCells(Stage[Expected, Sequence[_Task], _Tally, Findings]):
     def __init__(self, work: Verification) -> None:
         super().__init__(work.scratch)
         self._work = work
+        # Opened on first use, so that no client is ever pickled. It serves all of a worker's tasks.
+        self._table: Table | None = None
 
     def plan(self, given: Expected) -> list[Sequence[_Task]]:
         work, tasks = self._work, _sampled(list(self._tasks(given)), self._work.sample)
@@ -77,13 +79,14 @@ class CompareCells(Stage[Expected, Sequence[_Task], _Tally, Findings]):
 
     def work(self, task: Sequence[_Task]) -> _Tally:
         work, tally = self._work, _Tally()
-        with open_reader(work.table, work.settings) as reader:
-            for one in task:
-                if mends := self._compare(reader, one, tally):
-                    self._send(mends)
-                if work.lease:
-                    work.lease.renew()
-                    progress.advance(work.lease.output, one.rows)
+        table = self._table = self._table or open_table(work.table, work.settings)
+        reader = reader_of(table, work.settings)
+        for one in task:
+            if mends := self._compare(reader, one, tally):
+                self._send(table, mends)
+            if work.lease:
+                work.lease.renew()
+                progress.advance(work.lease.output, one.rows)
         return tally
 
     def gather(self, given: Expected, results: list[_Tally]) -> Findings:
@@ -96,6 +99,11 @@ class CompareCells(Stage[Expected, Sequence[_Task], _Tally, Findings]):
             **{name: counts[name] for name in names},
             "listed": {kind: found[:LISTED] for kind, found in listed.items()},
         }
+
+    def close(self) -> None:
+        if self._table is not None:
+            self._table.close()
+            self._table = None
 
     def _tasks(self, given: Expected) -> Iterator[_Task]:
         catalog = self._work.catalog
@@ -169,13 +177,11 @@ class CompareCells(Stage[Expected, Sequence[_Task], _Tally, Findings]):
         tally.listed.setdefault("rows_missing", []).extend(to_json({"key": key}) for key in missing)
         return unmarked
 
-    def _send(self, mends: Sequence[Mutations]) -> None:
+    def _send(self, table: Table, mends: Sequence[Mutations]) -> None:
         work = self._work
         assert work.lease is not None
-        with open_table(work.table, work.settings) as table:
-            counts = send(
-                table.writer(work.settings.max_rows_per_second, work.lease.renew, self.on_throttled), mends
-            )
+        writer = table.writer(work.settings.max_rows_per_second, work.lease.renew, self.on_throttled)
+        counts = send(writer, mends)
         check_acknowledged(work.table, sum(len(one.keys) for one in mends), counts.rows)
 
 

@@ -1,14 +1,15 @@
 """Reads a SQLite table. Each batch is its own transaction, so a slow consumer keeps no writer waiting."""
 
 import sqlite3
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from slicebeam._base.sizes import BATCH_BYTES, BATCH_ROWS
+from slicebeam.bigtable._sqlite.selecting import select
 from slicebeam.bigtable._sqlite.table import SqliteTable
-from slicebeam.bigtable._table.reading import Cells, KeyRange, Selection, binary_column, positions
+from slicebeam.bigtable._table.reading import Cells, KeyRange, Selection, positions
 
 # Old versions of SQLite bind at most 999 values in a statement.
 _KEYS_AT_ONCE = 990
@@ -36,7 +37,7 @@ class SqliteReader:
         for start in range(0, len(wanted), _KEYS_AT_ONCE):
             some = wanted[start : start + _KEYS_AT_ONCE]
             with self._table.snapshot() as database:
-                cells = _select(database, f"key IN ({','.join('?' * len(some))})", some, selection)
+                cells = select(database, f"key IN ({','.join('?' * len(some))})", some, selection)
             yield cells
 
     def _range(self, rows: KeyRange, selection: Selection) -> Iterator[Cells]:
@@ -45,7 +46,7 @@ class SqliteReader:
                 last = _last_key_of_batch(database, rows)
                 if last is None:
                     return
-                cells = _select(database, "key BETWEEN ? AND ?", [rows.start, last], selection)
+                cells = select(database, "key BETWEEN ? AND ?", [rows.start, last], selection)
             yield cells if selection.sample == 1 else _sampled(cells, selection.sample)
             rows = rows.after(last)
 
@@ -63,23 +64,3 @@ def _last_key_of_batch(database: sqlite3.Connection, rows: KeyRange) -> bytes | 
         return None
     keys, sizes = zip(*found, strict=True)
     return keys[min(int(np.searchsorted(np.cumsum(sizes), BATCH_BYTES)), len(keys) - 1)]
-
-
-def _select(database: sqlite3.Connection, rows: str, keys: Sequence[bytes], selection: Selection) -> Cells:
-    # Beside max(), SQLite takes the other columns from the line that has the maximum.
-    time, grouping = (
-        ("max(timestamp)", "GROUP BY key, family, qualifier") if selection.latest else ("timestamp", "")
-    )
-    last_us = 2**63 - 1 if selection.last_ms is None else selection.last_ms * 1000 + 999
-    lines = database.execute(
-        f"SELECT key, CAST(family || ':' || qualifier AS BLOB), {time}, CAST(value AS BLOB) FROM cells"
-        f" WHERE {rows} AND timestamp BETWEEN ? AND ? {grouping} ORDER BY key, family, qualifier",
-        [*map(bytearray, keys), selection.first_ms * 1000, last_us],
-    ).fetchall()
-    if not lines:
-        return Cells.concat([])
-    found, names, times, values = zip(*lines, strict=True)
-    cells = Cells(
-        binary_column(found), binary_column(names), np.array(times, np.int64), binary_column(values)
-    )
-    return cells.of_columns(selection.columns)

@@ -10,15 +10,14 @@ from pathlib import Path
 from slicebeam._base.lasting import LastingError
 from slicebeam._storage import filesystem
 from slicebeam.bigtable._sqlite.changes import change_rows
+from slicebeam.bigtable._sqlite.writer import SqliteWriter
 from slicebeam.bigtable._table import limits
 from slicebeam.bigtable._table.address import SqliteAddress
 from slicebeam.bigtable._table.interface import (
-    Counts,
     Family,
     Guard,
     Mutations,
     OnThrottled,
-    Receipt,
     Settings,
     Table,
     Writer,
@@ -47,7 +46,7 @@ _SCHEMA = (
 
 # SQLite cannot be interrupted while it waits for a lock, so it waits in short turns.
 _LOCK_TURN_S = 0.1
-# Enough for the pages that one batch of scattered keys changes, so that each is written once.
+# Enough for the pages that one batch changes, so that each is written once.
 _CACHE_KIB = 64 << 10
 
 
@@ -80,7 +79,7 @@ class SqliteTable(Table):
     def writer(
         self, rows_per_second: float | None = None, guard: Guard = unguarded, on_throttled: OnThrottled = None
     ) -> Writer:
-        return _SqliteWriter(self, guard)
+        return SqliteWriter(self._path, lambda mutations: self.apply(mutations, guard))
 
     def wait_for_replication(self) -> None:
         """There is only one copy."""
@@ -88,7 +87,7 @@ class SqliteTable(Table):
     def close(self) -> None:
         """No connection outlives its transaction."""
 
-    def apply(self, mutations: Mutations, guard: Guard = unguarded) -> Counts:
+    def apply(self, mutations: Mutations, guard: Guard = unguarded) -> None:
         """Applies all of the mutations, durably, or none."""
         if not os.path.exists(self._path):
             raise missing_table(self.url)
@@ -96,7 +95,6 @@ class SqliteTable(Table):
             self._check_families(database, [family for family, _, _ in mutations.cells])
             guard()  # Only now, since the wait for the lock may have been long.
             change_rows(database, mutations)
-        return Counts(len(mutations.keys), mutations.cells_deleted)
 
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:
@@ -149,7 +147,8 @@ class SqliteTable(Table):
             try:
                 # EXTRA also syncs the journal's removal, which is the commit.
                 database.execute("PRAGMA synchronous = EXTRA")
-                database.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+                if write:
+                    database.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
                 database.execute("BEGIN EXCLUSIVE" if write else "BEGIN")
                 database.execute("PRAGMA schema_version").fetchall()
                 return
@@ -190,21 +189,3 @@ def _code(error: sqlite3.DatabaseError) -> int:
 
 def _family_names(database: sqlite3.Connection) -> list[str]:
     return [name for (name,) in database.execute("SELECT name FROM families")]
-
-
-class _SqliteWriter:
-    def __init__(self, table: SqliteTable, guard: Guard) -> None:
-        self._table, self._guard = table, guard
-        self._counts = Counts()
-
-    def write(self, mutations: Mutations) -> Receipt:
-        counts = self._table.apply(mutations, self._guard) if len(mutations.keys) else Counts()
-        self._counts += counts
-        return lambda: counts
-
-    def flush(self) -> Counts:
-        counts, self._counts = self._counts, Counts()
-        return counts
-
-    def close(self) -> None:
-        """Nothing is ever in flight."""
