@@ -16,11 +16,11 @@ from slicebeam._steps import progress
 from slicebeam._steps.descriptors import Sending
 from slicebeam._steps.sink.lanes import Lane, Part, plan_lanes, plan_parts
 from slicebeam._steps.sink.resume import still_sent
-from slicebeam._steps.stage import Out, Stage
+from slicebeam._steps.sink.table_stage import TableStage
+from slicebeam._steps.stage import Out
 from slicebeam.bigtable._client.compare import Kind
-from slicebeam.bigtable._client.opening import open_table
 from slicebeam.bigtable._table.address import is_local
-from slicebeam.bigtable._table.interface import Counts, Mutations, Receipt, Settings, Table, Writer
+from slicebeam.bigtable._table.interface import Counts, Mutations, Receipt, Settings, Writer
 from slicebeam.errors import Error
 from slicebeam.reader._protocol import markers
 
@@ -48,11 +48,10 @@ class _PartInFlight:
         return sum(filter(None, counts), Counts(retried=sum(extra.retried for extra in extras if extra)))
 
 
-class SendChanges(Stage[Sending, LaneTask, Counts, Out]):
+class SendChanges(TableStage[Sending, LaneTask, Counts, Out]):
     """Sends some of a run's changes, but for the parts that are recorded as sent.
 
-    The tasks are the same whatever is recorded, because a runner may plan twice. A worker keeps its connection from
-    one task to the next.
+    The tasks are the same whatever is recorded, because a runner may plan twice.
     """
 
     title: ClassVar[str]
@@ -64,8 +63,6 @@ class SendChanges(Stage[Sending, LaneTask, Counts, Out]):
         """With `staged_as`, a published name, markers are written in place of deletes."""
         super().__init__(lease.folder.scratch())
         self._lease, self._settings, self._staged_as = lease, settings, staged_as
-        # Opened on first use, so that no client is ever pickled.
-        self._table: Table | None = None
 
     @abstractmethod
     def takes(self, encoder: RowEncoder, change: Change) -> bool: ...
@@ -109,8 +106,8 @@ class SendChanges(Stage[Sending, LaneTask, Counts, Out]):
         ]
 
     def work(self, task: LaneTask) -> Counts:
-        self._table = self._table or open_table(task.table, self._settings)
-        writer = self._table.writer(task.lane.rows_per_second, self._lease.renew, self.on_throttled)
+        table = self.table(task.table, self._settings)
+        writer = table.writer(task.lane.rows_per_second, self._lease.renew, self.on_throttled)
         total, in_flight = Counts(), deque[_PartInFlight]()
         try:
             with closing(writer):
@@ -133,11 +130,6 @@ class SendChanges(Stage[Sending, LaneTask, Counts, Out]):
             "rows_retried": result.retried,
             "throttled_ms": round(result.throttled_s * 1000),
         }
-
-    def close(self) -> None:
-        if self._table is not None:
-            self._table.close()
-            self._table = None
 
     def _send_part(
         self, task: LaneTask, part: Part, writer: Writer, in_flight: deque[_PartInFlight]

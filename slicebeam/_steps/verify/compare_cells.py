@@ -16,12 +16,12 @@ from slicebeam._output.changes import Change, Operation, RowEncoder
 from slicebeam._output.state import RunRecord
 from slicebeam._steps import progress
 from slicebeam._steps.sink.sending import check_acknowledged, restoring, send
-from slicebeam._steps.stage import Stage
+from slicebeam._steps.sink.table_stage import TableStage
 from slicebeam._steps.stored_rows.catalog import ChosenRows
 from slicebeam._steps.verify.expected import Expected, Verification
 from slicebeam._steps.verify.findings import describe
 from slicebeam.bigtable._client.compare import Kind, compare
-from slicebeam.bigtable._client.opening import open_table, reader_of
+from slicebeam.bigtable._client.opening import reader_of
 from slicebeam.bigtable._table.interface import Mutations, Table, Versions
 from slicebeam.bigtable._table.reading import Cells, Selection, TableReader, column_name, positions
 from slicebeam.reader._protocol import markers
@@ -60,14 +60,12 @@ class _Tally:
     listed: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
 
-class CompareCells(Stage[Expected, Sequence[_Task], _Tally, Findings]):
+class CompareCells(TableStage[Expected, Sequence[_Task], _Tally, Findings]):
     id = "compare-cells"
 
     def __init__(self, work: Verification) -> None:
         super().__init__(work.scratch)
         self._work = work
-        # Opened on first use, so that no client is ever pickled. It serves all of a worker's tasks.
-        self._table: Table | None = None
 
     def plan(self, given: Expected) -> list[Sequence[_Task]]:
         work, tasks = self._work, _sampled(list(self._tasks(given)), self._work.sample)
@@ -79,7 +77,7 @@ class CompareCells(Stage[Expected, Sequence[_Task], _Tally, Findings]):
 
     def work(self, task: Sequence[_Task]) -> _Tally:
         work, tally = self._work, _Tally()
-        table = self._table = self._table or open_table(work.table, work.settings)
+        table = self.table(work.table, work.settings)
         reader = reader_of(table, work.settings)
         for one in task:
             if mends := self._compare(reader, one, tally):
@@ -99,11 +97,6 @@ class CompareCells(Stage[Expected, Sequence[_Task], _Tally, Findings]):
             **{name: counts[name] for name in names},
             "listed": {kind: found[:LISTED] for kind, found in listed.items()},
         }
-
-    def close(self) -> None:
-        if self._table is not None:
-            self._table.close()
-            self._table = None
 
     def _tasks(self, given: Expected) -> Iterator[_Task]:
         catalog = self._work.catalog

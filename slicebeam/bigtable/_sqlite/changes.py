@@ -78,7 +78,7 @@ def _statement(cells: _Cells, rows: int) -> str:
 
 
 def _blobs(column: pa.Array) -> Iterator[object]:
-    """A bytearray for each value and 0 for a null. For bytes and None, sqlite3 first looks for an adapter, which is slow."""
+    """A bytearray for a value and 0 for a null. For bytes and None, sqlite3 looks for an adapter, which is slow."""
     offsets = byte_strings.offsets(column).tolist()
     blobs = map(bytearray(byte_strings.data(column)).__getitem__, map(slice, offsets, offsets[1:]))
     if not column.null_count:
