@@ -13,7 +13,7 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.TreeMap;
 
-/** Reads one published run's rows, as docs/publish.md describes. Threads may share one. */
+/** Reads one published run's rows, as docs/reading.md describes. Threads may share one. */
 public class PublishedReader {
   private record Switch(String runId, long micros) {}
 

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 
 from slicebeam import checkpoint, query
 from slicebeam.sparse import SparseTable
-from tests.support.results import result
 
 TRIPS = {"id": [1, 2], "fare": [7.5, 12.0]}
 
@@ -27,8 +26,12 @@ def _embeddings():
 
 
 def readme():
-    trips = result(trip_id=("string", ["a", "b"]), fare=("float", [7.5, 12]), emb=("float", [0.5] * 32))
-    _new("data/trips-0.tfrecord").write_bytes(trips)
+    users = pa.table({"id": [7, 8], "ctr": [0.25, 0.5], "recent": [[3, 9], []]})
+    pq.write_table(users, _new("features/users/part-0.parquet"))
+
+
+def reading():
+    _new("users.csv").write_text("id,ctr,plan\n1,0.25,free\n2,,paid\n10,0.5,paid\n")
 
 
 def job_file():
@@ -96,6 +99,7 @@ def databases():
 INPUTS = {
     "databases.md": databases,
     "README.md": readme,
+    "reading.md": reading,
     "job-file.md": job_file,
     "commands.md": commands,
     "python.md": python,
