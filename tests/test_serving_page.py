@@ -16,7 +16,7 @@ from slicebeam.bigtable._layout.key_template import KeyTemplate
 from tests.support.emulator import ROOT
 from tests.support.jobs import Project
 
-PAGE = (ROOT / "docs/reading.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/reading.md").read_text(encoding="utf-8").partition("## In other languages")[2]
 VECTORS = re.findall(r"^\| `(.+)` \| `([0-9a-f]{8})` \| (\d+) \| `(.+)` \|$", PAGE, re.MULTILINE)
 IDS = [42, -7]
 INF, NAN = float("inf"), float("nan")

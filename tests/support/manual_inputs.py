@@ -67,8 +67,11 @@ def moving():
     table.save("model/delta-1", mode="delta")
 
 
-def sources():
+def csv():
     _new("prices/march.csv").write_text("Item;Price;Since\ntea;1,234;01/02/2024\n")
+
+
+def model_files():
     checkpoint.append_slices(_new("model/ckpt-40"), ["item_embedding/weights"], [""], [np.ones((3, 4), "f")])
     checkpoint.merge_appended_slices("model/ckpt-40")
     _embeddings().save("model")
@@ -106,7 +109,8 @@ INPUTS = {
     "formats.md": formats,
     "scheduling.md": scheduling,
     "moving.md": moving,
-    "sources.md": sources,
+    "csv.md": csv,
+    "model-files.md": model_files,
     "expressions.md": expressions,
     "sparse.md": sparse,
 }
