@@ -6,9 +6,10 @@ FUZZ ?= checkpoint tfrecord result packed fcv1 lookalikes paddle csv rows
 INSTALLED := $(VENV)/.installed
 EMULATOR_PACKAGE := cloud.google.com/go/bigtable/cmd/emulator@v1.60.1
 PRISM_PACKAGE := github.com/apache/beam/sdks/v2/go/cmd/prism@v2.78.0
+FEAST_PACKAGE := feast[gcp]==0.69.0
 STORAGE_PACKAGE := github.com/fsouza/fake-gcs-server@v1.56.1
 
-.PHONY: postgres test-dask test-prism test-dataflow storage-emulator demo demo-embeddings demo-publish demo-federated test test-quick test-oldest test-all-flights test-kills test-snapshots test-publish test-java-reader test-huge lint protos schema fuzz bench emulator check-install install
+.PHONY: postgres test-dask test-prism test-dataflow storage-emulator demo demo-embeddings demo-publish demo-federated test test-quick test-oldest test-all-flights test-kills test-snapshots test-publish test-java-reader test-feast test-huge lint protos schema fuzz bench emulator check-install install
 
 demo: install
 	$(BIN)/python examples/flights/nights.py
@@ -48,6 +49,15 @@ test-publish: emulator install
 
 test-java-reader: emulator install
 	SLICEBEAM_JAVA=1 SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest tests/reader/test_examples.py -k java
+
+test-feast: .venv-feast/.installed emulator install
+	SLICEBEAM_FEAST=.venv-feast SLICEBEAM_REQUIRE_EMULATOR=1 $(BIN)/pytest --timeout 600 tests/feast_store
+
+# Feast gets an environment of its own, so that nothing else can come to depend on it.
+.venv-feast/.installed: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-feast
+	$(BIN)/uv pip install --quiet --python .venv-feast/bin/python "$(FEAST_PACKAGE)"
+	touch $@
 
 test-huge: install
 	SLICEBEAM_HUGE=1 $(BIN)/pytest --timeout 1200 tests/pipeline/test_huge.py

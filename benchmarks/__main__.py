@@ -24,8 +24,19 @@ COMPARED = [
     "reader",
     "sparse_saves",
 ]
-# These print tables of their own, and run only when they are named.
-OTHERS = ["rate", "overload", "incremental", "sparse", "scale", "snapshot", "publish", "planning", "storage"]
+# These print tables of their own, or need more than this environment, and run only when they are named.
+OTHERS = [
+    "rate",
+    "overload",
+    "incremental",
+    "sparse",
+    "scale",
+    "snapshot",
+    "publish",
+    "planning",
+    "storage",
+    "feast",
+]
 
 
 def main() -> None:

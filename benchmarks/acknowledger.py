@@ -29,8 +29,10 @@ def _entry(index: int, is_written: bool) -> bytes:
 
 
 @contextlib.contextmanager
-def acknowledging(admit: Callable[[int], int | None] = lambda rows: rows) -> Iterator[list[int]]:
-    """Points this process and its children at it. Every table has the family f. Yields each request's rows.
+def acknowledging(
+    admit: Callable[[int], int | None] = lambda rows: rows, in_each_key: bytes = KEY_PREFIX, family: str = "f"
+) -> Iterator[list[int]]:
+    """Points this process and its children at it. Every table has this family. Yields each request's rows.
 
     `admit` says how many of a request's rows are written. The rest fail, and with None the whole call does.
     """
@@ -38,7 +40,7 @@ def acknowledging(admit: Callable[[int], int | None] = lambda rows: rows) -> Ite
 
     def mutate_rows(request: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
         # Parsing it would cost more than making it, and the client would wait for us.
-        counts.append(rows := request.count(KEY_PREFIX))
+        counts.append(rows := request.count(in_each_key))
         written = admit(rows)
         if written is None:
             context.abort(grpc.StatusCode.UNAVAILABLE, "overloaded")
@@ -58,7 +60,7 @@ def acknowledging(admit: Callable[[int], int | None] = lambda rows: rows) -> Ite
         ]
         yield ReadRowsResponse.pb()(chunks=chunks).SerializeToString()
 
-    table = Table.pb()(column_families={"f": {}}).SerializeToString()
+    table = Table.pb()(column_families={family: {}}).SerializeToString()
     server = grpc.server(ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", -1)])
     server.add_registered_method_handlers(
         "google.bigtable.v2.Bigtable",

@@ -14,6 +14,7 @@ from slicebeam._steps import progress
 from slicebeam._steps.changes import find_changes
 from slicebeam._steps.checks.gate import gate
 from slicebeam._steps.descriptors import Checked, Inputs
+from slicebeam._steps.feast_sample import feast_warnings
 from slicebeam._steps.plan import Plan
 from slicebeam._steps.pool.inline import run_inline
 from slicebeam._steps.read import read_and_append
@@ -49,7 +50,8 @@ def dry_run(job: Job, options: RunOptions, watcher: progress.Watcher) -> Iterato
             checked = run_inline(partial(_steps, plan), inputs, inputs.size)
         staged, encoder = checked.staged, plan.encoder
         of_times = time_warnings(encoder.layouts, staged.surveys, encoder.timestamp_ms, _families(plan))
-        report = staged.report.with_warnings([*of_times, *_late_partition_warnings(job, planned)])
+        of_feast = feast_warnings(plan, checked.changes)
+        report = staged.report.with_warnings([*of_times, *of_feast, *_late_partition_warnings(job, planned)])
         run_warnings.log(
             text for topic, text in report.warnings.items() if topic not in inputs.report.warnings
         )
@@ -80,10 +82,12 @@ def _late_partition_warnings(job: Job, planned: Planned) -> Iterator[str]:
             and rows.layout.cells
             and not rows.layout.time
         ):
+            remedy = "Use event time, as in timestamp: {output: NAME, unit: s}, or put the date in the key."
+            if job.rows[entry].feast:
+                remedy = 'Feast\'s event time counts only within a run, so use "snapshot" in place of "incremental".'
             yield (
                 f"rows.{entry}: date partitions are read incrementally with the run's timestamp, so one that comes "
-                "late would overwrite newer values. Use event time, as in timestamp: {output: NAME, unit: s}, or put "
-                "the date in the key."
+                f"late would overwrite newer values. {remedy}"
             )
 
 

@@ -16,6 +16,7 @@ from slicebeam._columns.types import ValueType
 from slicebeam.bigtable._client.opening import open_reader, open_table, prepare_table
 from slicebeam.bigtable._client.table_keywords import absolute_url, parse_settings
 from slicebeam.bigtable._layout import cell_encoding
+from slicebeam.bigtable._layout.cell_format import CellFormat
 from slicebeam.bigtable._table import limits
 from slicebeam.bigtable._table.interface import Settings
 from slicebeam.bigtable._table.reading import (
@@ -157,7 +158,7 @@ class _Scan:
                 )
             values = take(cells.values, lines.max(axis=0))
             batch[column.name] = decode_column(
-                self.url, column.name, keys, values, column.type, self.encoding
+                self.url, column.name, keys, values, CellFormat(column.type, self.encoding)
             )
         fields = [(self.key_column, keys.type), *(one.type.field(one.name) for one in self.columns)]
         return pa.record_batch(list(batch.values()), schema=pa.schema(fields))

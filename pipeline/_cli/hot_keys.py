@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from slicebeam._base.text import quote
 from slicebeam._columns.types import ValueType
-from slicebeam.bigtable._layout.key_template import KeyTemplate
+from slicebeam.bigtable._layout.row_layout import RowKey
 
 SAMPLED_KEYS = 4_096
 _RANGES, _MOST_STRETCHES, _STRETCH_KEYS = 8, 32, 16
@@ -46,9 +46,9 @@ def spread(keys: Sequence[bytes]) -> Spread | None:
     return Spread(firsts.tolist(), np.transpose(shares).round(3).tolist())
 
 
-def hot_spot(key: KeyTemplate, keys: Sequence[bytes], first_field: pa.Array) -> str | None:
+def hot_spot(key: RowKey, keys: Sequence[bytes], first_field: pa.Array) -> str | None:
     """Why these keys, a sample in input order, would be written to one tablet at a time."""
-    if (key.salt or 1) > 1:
+    if key.is_scattered:
         return None
     if is_time(key.fields[0], first_field):
         return f"the key starts with the time {quote(key.fields[0])}"

@@ -18,7 +18,7 @@ from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX, Chunk, read_ch
 from slicebeam.pipeline._cli import hot_keys
 from slicebeam.pipeline._cli.estimate import estimate
 from slicebeam.pipeline._planning.planner import Planned
-from slicebeam.reader._decoding.cell_history import CellFormat, decoded
+from slicebeam.reader._decoding.cell_history import decoded
 
 _SAMPLE_ROWS = 3
 
@@ -125,6 +125,6 @@ def _samples(
         cells = {}
         for cell, (_, _, values) in zip(layout.cells, mutations.cells, strict=True):
             raw = values[row].as_py()
-            format = CellFormat(encoder.types[cell.output], layout.encoding)
+            format = layout.format_of(cell, encoder.types)
             cells[str(cell)] = None if raw is None else decoded(raw, format)
         yield {"key": mutations.keys[row].as_py(), "timestamp_ms": int(times[row]), "cells": cells}

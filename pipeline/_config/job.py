@@ -17,6 +17,7 @@ from slicebeam._steps.operators.aggregate.config import AggregateKeys
 from slicebeam._steps.operators.sparse.config import SparseKeys
 from slicebeam._steps.publish.config import PublishKeys
 from slicebeam._storage import filesystem
+from slicebeam.bigtable._layout.feast.config import FeastKeys
 from slicebeam.errors import JobError
 
 
@@ -72,8 +73,10 @@ def _event_time(timestamp: Any) -> Any:
 
 
 class RowsKeys(Keys):
-    key: NonEmptyText
+    key: NonEmptyText | None = None
     """A template over the query's outputs, such as "trip#{trip_id}"."""
+    feast: FeastKeys | None = None
+    """In place of a key and cells: the rows of a feature view in Feast's online store."""
     query: NonEmptyText | None = None
     """A query's name or number. Default: the one whose outputs the key uses."""
     family: NonEmptyText | None = None

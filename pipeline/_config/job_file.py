@@ -13,7 +13,7 @@ from slicebeam._base.text import quote
 from slicebeam._storage import filesystem
 from slicebeam.errors import JobError
 from slicebeam.pipeline._config import strict_yaml
-from slicebeam.pipeline._config.job import CsvKeys, Job, JobFile
+from slicebeam.pipeline._config.job import CsvKeys, Job, JobFile, RowsKeys
 
 _MAX_JOB_BYTES = 16 << 20
 _DATA_NAME = re.compile(r"\.(parquet|csv|tsv|tfrecords?|ckpt|gz|zip)$", re.IGNORECASE)
@@ -44,6 +44,9 @@ def load_job(path: filesystem.StrPath, overrides: Mapping[str, object] | None = 
         raise file.error(*first_mistake(Job, invalid)) from None
     if (job.queries is None) == (job.plan is None):
         raise file.error((), 'a job needs either "queries" or "plan".\nGive exactly one of them.')
+    for number, entry in enumerate(job.rows):
+        for key, message in _entry_mistakes(job, entry):
+            raise file.error(("rows", number, key), message)
     if job.sparse and not job.incremental:
         raise file.error(
             ("sparse",), 'each row may be applied to the table only once.\nAdd "incremental: true".'
@@ -65,6 +68,30 @@ def load_job(path: filesystem.StrPath, overrides: Mapping[str, object] | None = 
         raise file.error(("snapshot",), 'the job has no rows, so it has no table.\nAdd a "rows" entry.')
     job._file = file
     return job
+
+
+def _entry_mistakes(job: Job, entry: RowsKeys) -> Iterator[tuple[str, str]]:
+    if entry.feast is None:
+        if entry.key is None:
+            yield "key", '"key" is missing.\nAdd it.'
+        return
+    for key in sorted(entry.model_fields_set - {"feast", "query", "duplicates"}):
+        yield (
+            key,
+            "Feast's layout settles an entry's key, its cells and their times.\nRemove this, or \"feast\".",
+        )
+    if entry.feast.event_time and "duplicates" in entry.model_fields_set:
+        yield "duplicates", "of an entity's rows, the one with the latest event time wins.\nRemove this."
+    if job.publish:
+        yield (
+            "feast",
+            'Feast\'s readers take the newest cells, and would not wait for a switch.\nRemove "publish".',
+        )
+    if job.snapshot and not entry.feast.event_time:
+        yield (
+            "feast",
+            'with the run\'s time as its event time, every row would change in every snapshot.\nAdd "event_time".',
+        )
 
 
 def _snapshot_conflicts(job: Job) -> Iterator[tuple[Location, str]]:

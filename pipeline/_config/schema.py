@@ -34,8 +34,17 @@ def job_schema() -> dict[str, Any]:
     schema = Job.model_json_schema(schema_generator=_AsLoaded)
     long_form = schema["$defs"]["OutputKeys"]
     schema["$defs"]["OutputKeys"] = {"anyOf": [*long_form["properties"]["type"]["anyOf"], long_form]}
-    either = [{"required": [key], "properties": {key: {"not": _NULL}}} for key in ("queries", "plan")]
-    return {"$schema": _AsLoaded.schema_dialect, **schema, "title": "Slicebeam job", "oneOf": either}
+    schema["$defs"]["RowsKeys"] |= _one_of("key", "feast")
+    return {
+        "$schema": _AsLoaded.schema_dialect,
+        **schema,
+        "title": "Slicebeam job",
+        **_one_of("queries", "plan"),
+    }
+
+
+def _one_of(*keys: str) -> dict[str, Any]:
+    return {"oneOf": [{"required": [key], "properties": {key: {"not": _NULL}}} for key in keys]}
 
 
 if __name__ == "__main__":

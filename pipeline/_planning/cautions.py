@@ -9,11 +9,11 @@ from slicebeam._output.tokens import last_readers
 from slicebeam._steps.operator import Operator
 from slicebeam._steps.plan import Plan
 from slicebeam.bigtable._client.opening import open_table
+from slicebeam.bigtable._layout.cell_format import CellFormat
 from slicebeam.bigtable._layout.event_time import format_ms
 from slicebeam.bigtable._table.interface import SchemaDeniedError
 from slicebeam.pipeline._planning import operators
 from slicebeam.pipeline._planning.selection import SelectedInput
-from slicebeam.reader._decoding.cell_history import CellFormat
 
 
 def warn_of_lost_table(plan: Plan, state: State) -> None:

@@ -13,7 +13,7 @@ from slicebeam.pipeline._config.job import Job
 from slicebeam.pipeline._config.places import output_folder, table_url
 from slicebeam.pipeline._planning import operators
 from slicebeam.pipeline._planning.row_entries import LaidOut
-from slicebeam.pipeline._planning.sources import OpenQuery
+from slicebeam.pipeline._planning.sources import OpenQuery, row_key
 from slicebeam.query._interface.source import Declared
 
 Signature = dict[str, Any]
@@ -32,12 +32,12 @@ def sign(job: Job, laid_out: LaidOut, omitted: Collection[str] = ()) -> Signatur
     def label(key: str, salt: int | None) -> str:
         return key + (f", salt {salt}" if salt else "")
 
-    cells: dict[str, dict[str, str]] = {label(keys.key, keys.salt): {} for keys in job.rows}
+    cells: dict[str, dict[str, str]] = {label(row_key(keys).text, keys.salt): {} for keys in job.rows}
     for layout in (entry.layout for entry in laid_out.entries):
         own = cells[label(layout.key.text, layout.key.salt)]
         time = f", at {layout.time.output} in {layout.time.unit}" if layout.time else ""
         own |= {
-            str(cell): f"{cell.output} as {layout.encoding}{time}"
+            str(cell): f"{cell.output or 'run'} as {layout.encoding_of(cell)}{time}"
             for cell in layout.cells
             if cell.output not in omitted
         }

@@ -9,11 +9,18 @@ from slicebeam._steps.entries import RowEntry, shared_cells
 from slicebeam._steps.operator import Operator
 from slicebeam.bigtable._layout.building import build_layout
 from slicebeam.bigtable._layout.event_time import EventTime
-from slicebeam.bigtable._layout.key_template import KeyTemplate
+from slicebeam.bigtable._layout.feast.layout import build_feast_layout
+from slicebeam.bigtable._layout.row_layout import RowLayout
 from slicebeam.errors import JobError
 from slicebeam.pipeline._config.job import Job, RowsKeys
 from slicebeam.pipeline._planning import operators
-from slicebeam.pipeline._planning.sources import OpenQuery, check_names, used_outputs, with_used_outputs
+from slicebeam.pipeline._planning.sources import (
+    OpenQuery,
+    check_names,
+    row_key,
+    used_outputs,
+    with_used_outputs,
+)
 from slicebeam.query._sources.as_rows import folder_types
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES
 
@@ -22,7 +29,7 @@ def check_templates(job: Job) -> None:
     """Done first, so that a slip in a key is reported without waiting for a pass over the input."""
     for index, keys in enumerate(job.rows):
         with job._file.blaming("rows", index):
-            KeyTemplate(keys.key)
+            row_key(keys)
 
 
 @dataclass(frozen=True)
@@ -95,9 +102,8 @@ def _label(queries: Sequence[OpenQuery], index: int) -> str:
 def _lay_out(
     keys: RowsKeys, query: int, types: Mapping[str, ValueType], earlier: Sequence[RowEntry]
 ) -> RowEntry:
-    time = EventTime(keys.timestamp.output, keys.timestamp.unit) if keys.timestamp else None
-    layout = build_layout(types, time=time, **keys.model_dump(exclude={"query", "timestamp", "duplicates"}))
-    rows = RowEntry(query, layout, keys.duplicates)
+    layout = _layout(keys, types)
+    rows = RowEntry(query, layout, "latest" if layout.ranked_by else keys.duplicates)
     for other in earlier:
         if (other.query, other.layout.key) == (query, layout.key) and (cells := shared_cells(rows, other)):
             raise JobError(
@@ -107,8 +113,17 @@ def _lay_out(
     return rows
 
 
+def _layout(keys: RowsKeys, types: Mapping[str, ValueType]) -> RowLayout:
+    if keys.feast:
+        return build_feast_layout(types, keys.feast)
+    time = EventTime(keys.timestamp.output, keys.timestamp.unit) if keys.timestamp else None
+    return build_layout(
+        types, time=time, **keys.model_dump(exclude={"query", "timestamp", "duplicates", "feast"})
+    )
+
+
 def _choose_query(job: Job, keys: RowsKeys, queries: Sequence[OpenQuery]) -> int:
-    fields = [field for field in KeyTemplate(keys.key).fields if field not in IMPLICIT_TYPES]
+    fields = [field for field in row_key(keys).fields if field not in IMPLICIT_TYPES]
     if keys.query is not None:
         known = {str(index): index for index in range(len(queries))}
         known |= {one.query.name: index for index, one in enumerate(queries) if one.query.name}

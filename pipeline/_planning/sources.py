@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from slicebeam._base.text import quote
 from slicebeam._columns.types import ValueType
 from slicebeam._steps.operator import QueryOperator
+from slicebeam.bigtable._layout.feast.entity_key import EntityKey
 from slicebeam.bigtable._layout.key_template import KeyTemplate
+from slicebeam.bigtable._layout.row_layout import RowKey
 from slicebeam.checkpoint._chunks.shard_file import reserved_names
 from slicebeam.errors import DataError, JobError
 from slicebeam.pipeline._config.job import Job, RowsKeys
@@ -108,12 +110,18 @@ def _open_as_saved(
     return _open(job, query, inputs, stored)
 
 
+def row_key(keys: RowsKeys) -> RowKey:
+    return EntityKey.of(keys.feast) if keys.feast else KeyTemplate(keys.key or "")
+
+
 def used_outputs(keys: RowsKeys) -> dict[str, str]:
     """Each output that the entry names, and which part of it does."""
+    if keys.feast:
+        return keys.feast.named_outputs
     return {
         **({keys.timestamp.output: "the timestamp"} if keys.timestamp else {}),
         **{output: f"the cell {quote(cell)}" for cell, output in (keys.cells or {}).items()},
-        **dict.fromkeys(KeyTemplate(keys.key).fields, "the key"),
+        **dict.fromkeys(row_key(keys).fields, "the key"),
     }
 
 

@@ -105,6 +105,12 @@ class RowEncoder:
     types: Mapping[str, ValueType]
     layouts: tuple[RowLayout, ...]
     timestamp_ms: int
+    # The run's own time, where its cells were written again with a later one. A layout may store it as a value.
+    original_ms: int | None = None
+
+    def restored_at(self, timestamp_ms: int) -> "RowEncoder":
+        """Not for rows with event time."""
+        return replace(self, timestamp_ms=timestamp_ms, original_ms=self.timestamp_ms)
 
     @property
     def families(self) -> list[str]:
@@ -126,7 +132,9 @@ class RowEncoder:
         if change.rows < chunk.rows:
             sent = arrays.from_numpy(change.sent())
             columns = {name: column.filter(sent) for name, column in columns.items()}
-        return layout.mutations(columns, self.timestamp_ms)
+        if self.original_ms is None:
+            return layout.mutations(columns, self.timestamp_ms)
+        return replace(layout.mutations(columns, self.original_ms), timestamps_ms=self.timestamp_ms)
 
     def deletes(self, change: Change) -> bool:
         """Whether the change deletes any row or cell, as it also does for a null."""
@@ -134,8 +142,8 @@ class RowEncoder:
             return True
         if change.raw_cells:
             return any(name.endswith(VALID_SUFFIX) for name in change.chunk.pieces)
-        cells = self.layouts[change.entry].cells
-        return any(cell.output + VALID_SUFFIX in change.chunk.pieces for cell in cells)
+        outputs = self.layouts[change.entry].deleting_outputs()
+        return any(name + VALID_SUFFIX in change.chunk.pieces for name in outputs)
 
     def _raw_mutations(self, change: Change) -> Mutations:
         """A raw change sends all of its rows or none."""

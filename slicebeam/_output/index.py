@@ -24,7 +24,7 @@ from slicebeam._output.changes import (
     RowEncoder,
 )
 from slicebeam._output.folder import RunFolder
-from slicebeam._output.stored_layout import StoredLayout
+from slicebeam._output.stored_layout import StoredLayout, has_feast
 from slicebeam._storage import filesystem
 from slicebeam._storage.versioned import Natural, TimeMs, read_versioned
 from slicebeam.bigtable._table.address import parse_table_url, with_path
@@ -32,8 +32,8 @@ from slicebeam.checkpoint._chunks import list_pieces
 from slicebeam.checkpoint._chunks.shard_file import Chunk, Piece
 from slicebeam.errors import JobError
 
-# Version 2 is only for a snapshot's unchanged rows and raw changes, and version 3 only for lists and JSON.
-FORMAT_VERSION = 3
+# Version 2 is only for a snapshot's unchanged rows and raw changes, 3 only for lists and JSON, and 4 only for Feast.
+FORMAT_VERSION = 4
 
 _DataFileSuffix = Annotated[str, Field(pattern=r"^\.data-\d{5}-of-\d{5}$")]
 # The fields of a Piece, of which a V1 checkpoint needs only the first four.
@@ -149,8 +149,9 @@ class StoredChanges:
 def write_changes(folder: RunFolder, path: str, content: ChangeSet) -> StoredChanges:
     encoder, raw = content.encoder, [change for change in content.changes if change.raw_cells]
     version = 2 if raw or any(change.unchanged for change in content.changes) else 1
+    version = 3 if has_lists_or_json(encoder.types.values()) else version
     index = {
-        "format_version": 3 if has_lists_or_json(encoder.types.values()) else version,
+        "format_version": 4 if has_feast(encoder.layouts) else version,
         "table": portable_table(content.table, folder.output),
         "timestamp_ms": encoder.timestamp_ms,
         "types": {

@@ -10,13 +10,14 @@ from slicebeam._base.job_keys import TypeName
 from slicebeam._columns.types import ValueType, has_lists_or_json
 from slicebeam._output.folder import RunFolder
 from slicebeam._output.state import RunId, State
-from slicebeam._output.stored_layout import StoredLayout
+from slicebeam._output.stored_layout import StoredLayout, has_feast
 from slicebeam._storage import filesystem
 from slicebeam._storage.versioned import Natural, TimeMs, read_versioned
+from slicebeam.bigtable._layout.row_layout import RowLayout
 from slicebeam.errors import DataError
 
-# Version 2 is only for lists and JSON.
-FORMAT_VERSION = 2
+# Version 2 is only for lists and JSON, and version 3 only for Feast.
+FORMAT_VERSION = 3
 
 Manifest = dict[str, Any]
 # Null unless the job is a snapshot.
@@ -109,13 +110,15 @@ class StoredManifest(BaseModel):
     duration_s: dict[str, FiniteFloat] = {}
 
 
-def blank_manifest(folder: RunFolder, status: str, types: Iterable[ValueType] = ()) -> Manifest:
+def blank_manifest(
+    folder: RunFolder, status: str, types: Iterable[ValueType] = (), layouts: Iterable[RowLayout] = ()
+) -> Manifest:
     """Every field in its order, as for a run that has read and written nothing."""
     counts = [name for name, field in StoredManifest.model_fields.items() if field.annotation is int]
     return {
         **dict.fromkeys(StoredManifest.model_fields),
         **dict.fromkeys(counts, 0),
-        "format_version": 2 if has_lists_or_json(types) else 1,
+        "format_version": 3 if has_feast(layouts) else 2 if has_lists_or_json(types) else 1,
         "run_id": folder.run_id,
         "status": status,
         "output": folder.output,

@@ -12,6 +12,7 @@ class RowEntry:
     # The number of the query whose outputs it lays out.
     query: int
     layout: RowLayout
+    # The job's policy, or "latest" where the layout ranks the rows.
     duplicates: str
 
 

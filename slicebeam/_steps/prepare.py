@@ -11,6 +11,7 @@ from slicebeam._output.state import Pending, TokenFile
 from slicebeam._output.tokens import write_tokens
 from slicebeam._steps import rejects, timing
 from slicebeam._steps.descriptors import Merged, Report, Sending
+from slicebeam._steps.feast_sample import feast_warnings
 from slicebeam._steps.plan import Plan
 from slicebeam._steps.survey import split_keys, time_warnings
 from slicebeam.bigtable._client.opening import open_table, prepare_table
@@ -30,7 +31,7 @@ def prepare(plan: Plan, merged: Merged) -> Sending:
 def draft_manifest(plan: Plan, report: Report, status: str) -> Manifest:
     """All that the plan and this report tell."""
     types, record = plan.types, plan.history.record
-    return blank_manifest(plan.folder, status, types.values()) | {
+    return blank_manifest(plan.folder, status, types.values(), plan.encoder.layouts) | {
         "timestamp_ms": record.timestamp_ms,
         "backfill": record.backfill,
         "table": plan.table.url,
@@ -62,7 +63,10 @@ def _ready_table(plan: Plan, merged: Merged) -> dict[str, Family]:
 
 def _pending_manifest(plan: Plan, merged: Merged, families: dict[str, Family]) -> Manifest:
     staged, encoder = merged.staged, plan.encoder
-    warnings = time_warnings(encoder.layouts, staged.surveys, encoder.timestamp_ms, families)
+    warnings = [
+        *time_warnings(encoder.layouts, staged.surveys, encoder.timestamp_ms, families),
+        *feast_warnings(plan, merged.changes),
+    ]
     types = {
         list_pieces.tensor_name(piece, encoder.types): kind.name
         for piece, kind in list_pieces.piece_types(encoder.types).items()

@@ -10,8 +10,6 @@ import pyarrow.compute as pc
 
 from slicebeam._base.sizes import chosen_sizes
 from slicebeam._columns import arrays, byte_strings
-from slicebeam.bigtable._layout.key_pattern import could_make, key_range
-from slicebeam.bigtable._layout.key_template import KeyTemplate
 from slicebeam.bigtable._layout.row_layout import RowLayout
 from slicebeam.bigtable._table.reading import Cells, KeyRange, covering
 from slicebeam.errors import UnavailableError
@@ -60,18 +58,18 @@ class Scan:
         parts = []
         for salt in dict.fromkeys(layout.key.salt for layout in self.view.layouts):
             layouts = [layout for layout in self.view.layouts if layout.key.salt == salt]
-            ranges = covering(rows for layout in layouts for rows in self._ranges(layout.key))
+            ranges = covering(rows for layout in layouts for rows in self._ranges(layout))
             parts += [_Part(layouts, rows) for rows in ranges]
         return parts
 
-    def _ranges(self, key: KeyTemplate) -> list[KeyRange]:
-        own = key_range(replace(key, salt=None)).within(self.rows)
+    def _ranges(self, layout: RowLayout) -> list[KeyRange]:
+        key, own = layout.key, layout.key_range(with_salt=False).within(self.rows)
         if own.is_empty:
             return []
         if key.salt is None:
             return [own]
         if key.salt > _MOST_SALTED_RANGES:
-            return [key_range(key)]
+            return [layout.key_range()]
         prefixes = (b"%0*d#" % (key.salt_bytes - 1, number) for number in range(key.salt))
         return [
             KeyRange(one + own.start, one + own.end if own.end else KeyRange.of_prefix(one).end)
@@ -109,7 +107,7 @@ class Scan:
         keys = pc.unique(cells.keys)
         # Another entry or job may use the same cells under other keys.
         entries = [
-            (layout, arrays.with_validity(keys, could_make(layout.key, self.view.types, keys)))
+            (layout, arrays.with_validity(keys, layout.owns(keys, self.view.types)))
             for layout in part.layouts
         ]
         rows = self.view.decode(cells, entries, self.outputs)

@@ -13,7 +13,8 @@ from slicebeam.bigtable._client import table_keywords
 from slicebeam.bigtable._client.opening import open_table
 from slicebeam.bigtable._layout.event_time import LAST_MS
 from slicebeam.bigtable._layout.key_template import KeyTemplate
-from slicebeam.bigtable._layout.row_layout import Cell, RowLayout
+from slicebeam.bigtable._layout.row_layout import Cell
+from slicebeam.bigtable._layout.template_layout import TemplateLayout
 from slicebeam.bigtable._table import limits
 from slicebeam.bigtable._table.interface import SERVER_TIME, Mutations, Settings
 from slicebeam.errors import DataError, JobError
@@ -37,7 +38,7 @@ def write_dataset(
     _check_elements(dataset.element_spec, len(cells))
     # The layout is used only to check rows. It cannot write them, as its qualifiers are text and these are bytes.
     checks = tuple(Cell(family, printable(qualifier), name) for name, (family, qualifier) in cells.items())
-    layout = RowLayout(KeyTemplate(f"{{{_KEY}}}"), checks, "binary")
+    layout = TemplateLayout(KeyTemplate(f"{{{_KEY}}}"), checks, "binary")
     with open_table(url, settings) as table:
         table_keywords.prepare(table, layout.families, create_table)
         writer, start = table.writer(settings.max_rows_per_second), 0

@@ -107,6 +107,14 @@ def test_a_stored_snapshots_index_still_holds_and_its_nights_are_reverted(tmp_pa
     assert values(project) == {one: one for one in range(1, 6)}
 
 
+def test_a_stored_snapshot_for_feast_is_read_and_continued(tmp_path):
+    project = copied("format-4-feast", tmp_path)
+    with Reader(project.output) as reader:
+        assert reader.get(id=1) == {"at": MAY_1_MICROS + 1, "x": 2, "seen": MAY_1_MICROS, "tags": ["a", "bc"]}
+    assert project.run("verify", "--strict").status == 0
+    assert counts(project.export()) == {"unchanged": 2}
+
+
 def test_a_stored_snapshot_of_lists_and_json_is_read_and_continued(tmp_path):
     project = copied("format-3-lists", tmp_path)
     with Reader(project.table, name="users") as reader:

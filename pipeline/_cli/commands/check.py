@@ -26,6 +26,7 @@ from slicebeam.pipeline._config.job_file import load_job
 _SHADES = " .:+*##@@"
 _SHOWN_CHARACTERS = 40
 _SHOWN_LINES = 100
+_WINNERS = {"last": "the last row wins", "latest": "the latest event time wins"}
 
 
 def run(arguments: Namespace) -> Answer:
@@ -78,7 +79,7 @@ def _overview(data: dict[str, Any]) -> Iterator[RenderableType]:
 
 
 def _entry(number: int, entry: dict[str, Any]) -> Iterator[RenderableType]:
-    winner = "the last row wins" if entry["duplicates_policy"] == "last" else "any one row may win"
+    winner = _WINNERS.get(entry["duplicates_policy"], "any one row may win")
     yield facts(
         f"rows.{number} would {'delete' if entry['delete'] else 'write'} {plural(entry['rows'], 'row')} "
         f"under {printable(entry['key'])}",

@@ -98,7 +98,7 @@ def _parse(name: str, text: str, kind: ValueType) -> pa.Array:
     if kind.name == "bytes":
         value = re.sub(rb"\\x([0-9a-fA-F]{2})", lambda escape: bytes([int(escape[1], 16)]), value)
     if kind.is_text:
-        return binary_column([value])
+        return binary_column([value]).view(kind.arrow)
     if kind.name == "bool":
         if text.lower() not in ("true", "false"):
             raise JobError(f"the field {quote(name)} is bool, and {quote(text)} is not.\nGive true or false.")
@@ -127,7 +127,9 @@ def _describe(
         for cell in layout.cells:
             raw, time = stored.pop(str(cell).encode(), (None, 0))
             if raw is None:
-                described.append(_cell(str(cell), cell.output, str(encoder.types[cell.output]), None, None))
+                described.append(
+                    _cell(str(cell), cell.output, str(layout.format_of(cell, encoder.types).type), None, None)
+                )
                 continue
             format = history.format_at(time, layout, cell, encoder.types)
             kind = str(format.type) if format else None

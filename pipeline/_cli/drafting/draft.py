@@ -13,7 +13,7 @@ from slicebeam._columns.types import FILE_COLUMN, ROW_COLUMN, Output, ValueType
 from slicebeam._steps.progress import Watcher
 from slicebeam._steps.statistics import Statistics, add_columns
 from slicebeam.bigtable._layout.key_template import KeyTemplate
-from slicebeam.bigtable._layout.row_layout import RowLayout
+from slicebeam.bigtable._layout.template_layout import TemplateLayout
 from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX, reserved_names
 from slicebeam.errors import DataError
 from slicebeam.pipeline._cli import hot_keys
@@ -164,7 +164,7 @@ def _propose_key(types: Mapping[str, ValueType], batches: Iterator[Batch], hashe
 
 
 def _try_key(draft: Draft, key: KeyTemplate, batches: Iterator[Batch], hashes: RowHashes) -> None:
-    layout = RowLayout(key, (), "binary")
+    layout = TemplateLayout(key, (), "binary")
     for batch in batches:
         faults = layout.faults(batch.columns, layout.keys(batch.columns))
         for fault in faults:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from slicebeam._columns import arrays
 from slicebeam._columns.batch import Batch, Place
 from slicebeam._steps.exchange.key_records import KEY_RECORD, ROW_RECORD, content_fields, key_records
 from slicebeam._steps.exchange.segments import Segment, SegmentWriter, read_exactly
@@ -49,6 +50,8 @@ class KeyWriter:
         fields: dict[str, object] = {"entry": entry, "row": np.arange(self._rows, self._rows + len(keys))}
         if layout.time:
             fields |= {"time": layout.times(columns), "has_null": layout.has_null(columns)}
+        elif layout.ranked_by:
+            fields["time"] = arrays.to_numpy(columns[layout.ranked_by])
         if self._with_fingerprints:
             fields |= content_fields(Mutations(keys, layout.encoded_cells(columns), 0))
         self._segments.add(key_records(ROW_RECORD if self._with_fingerprints else KEY_RECORD, keys, **fields))

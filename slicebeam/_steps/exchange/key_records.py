@@ -18,7 +18,7 @@ from slicebeam.bigtable._table.interface import Mutations
 _KEY_FIELDS = [
     # Which row this is. Each stage says how it counts them.
     ("row", "<i8"),
-    # In milliseconds: the row's event time, or when a stored row was last written. Otherwise 0.
+    # In milliseconds: the row's event time, or when a stored row was last written. Otherwise its rank, or 0.
     ("time", "<i8"),
     ("hash", "<u4"),
     ("entry", "<u4"),

@@ -82,9 +82,11 @@ class _OrderedKeys:
         self._entries, self._entry, time = entries, self.records["entry"], self.records["time"]
         self._same_series = (self._ids[1:] == self._ids[:-1]) & (self._entry[1:] == self._entry[:-1])
         repeated = np.zeros(len(ids), bool)
-        repeated[:-1] = self._same_series & (time[1:] == time[:-1])
         policies = np.array([rows.duplicates for rows in entries], str)
-        self.superseded = repeated & (policies == "last")[self._entry]
+        # Under "latest", a row's time is its rank, and does not make it another version.
+        is_ranked = (policies == "latest")[self._entry]
+        repeated[:-1] = self._same_series & ((time[1:] == time[:-1]) | is_ranked[1:])
+        self.superseded = repeated & ((policies == "last")[self._entry] | is_ranked)
         self._refused = repeated & (policies == "error")[self._entry]
 
     def without_repeats(self) -> Records:

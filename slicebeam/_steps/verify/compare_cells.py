@@ -117,7 +117,7 @@ class CompareCells(TableStage[Expected, Sequence[_Task], _Tally, Findings]):
             return _Task(encoder, change, is_strict=work.strict and work.covers_all_runs)
         is_strict = work.strict and (work.covers_all_runs or not run.backfill)
         if work.restored_ms > encoder.timestamp_ms and not run.backfill:
-            return _Task(replace(encoder, timestamp_ms=work.restored_ms), change, True, is_strict)
+            return _Task(encoder.restored_at(work.restored_ms), change, True, is_strict)
         return _Task(encoder, change, run.snapshot, is_strict)
 
     def _compare(self, reader: TableReader, task: _Task, tally: _Tally) -> Sequence[Mutations]:

@@ -22,7 +22,6 @@ from slicebeam._steps.stored_rows.matching import Matcher
 from slicebeam._steps.stored_rows.raw_changes import save_raw_changes
 from slicebeam._steps.verify.expected import Expected, Verification
 from slicebeam.bigtable._client.opening import open_reader
-from slicebeam.bigtable._layout.key_pattern import could_make, key_range
 from slicebeam.bigtable._table.reading import Cells, KeyRange, Selection, column_name, covering
 
 
@@ -60,7 +59,7 @@ class ScanTable(Stage[Expected, KeyRange, list[Segment], Exchange[Expected]]):
         self._work, self._encoder, self._groups = work, encoder, _cell_groups(encoder, work.catalog)
 
     def plan(self, given: Expected) -> list[KeyRange]:
-        apart = covering(key_range(layout.key) for layout in self._encoder.layouts)
+        apart = covering(layout.key_range() for layout in self._encoder.layouts)
         with open_reader(self._work.table, self._work.settings) as reader:
             cuts = reader.sample_keys(self._work.sizes.shard_bytes)
         return [piece for one in apart for piece in one.split(cuts)]
@@ -82,8 +81,8 @@ class ScanTable(Stage[Expected, KeyRange, list[Segment], Exchange[Expected]]):
     def _records(self, cells: Cells) -> Iterator[Records]:
         for group, entries in self._groups.items():
             keys = pc.unique(cells.of_columns(_column_names(group)).keys)
-            templates = (self._encoder.layouts[entry].key for entry in entries)
-            is_ours = np.logical_or.reduce([could_make(key, self._encoder.types, keys) for key in templates])
+            layouts = (self._encoder.layouts[entry] for entry in entries)
+            is_ours = np.logical_or.reduce([one.owns(keys, self._encoder.types) for one in layouts])
             yield key_records(
                 ROW_RECORD, keys.filter(arrays.from_numpy(is_ours)), cell_set=cell_set_id(group)
             )

@@ -9,7 +9,7 @@ from slicebeam._output.changes import Change, RowEncoder
 from slicebeam.bigtable._client.compare import Finding
 from slicebeam.bigtable._table.interface import Mutations
 from slicebeam.bigtable._table.reading import column_name
-from slicebeam.reader._decoding.cell_history import CellFormat, CellHistory, decoded
+from slicebeam.reader._decoding.cell_history import CellHistory, decoded
 
 # Listed values cross a shuffle, so a longer one is cut to this many bytes, characters or numbers.
 _LISTED_LENGTH = 1024
@@ -36,7 +36,7 @@ def describe(
         if not change.raw_cells:
             layout = encoder.layouts[change.entry]
             cell = layout.cells[finding.cell]
-            own = other = CellFormat(encoder.types[cell.output], layout.encoding)
+            own = other = layout.format_of(cell, encoder.types)
             if found_ms is not None and found_ms != time_ms:
                 other = history.format_at(found_ms, layout, cell, encoder.types)
         expected = None if expected is None else decoded(expected, own)

@@ -7,7 +7,8 @@ from slicebeam._columns.types import ValueType
 from slicebeam.bigtable._layout import cell_encoding
 from slicebeam.bigtable._layout.event_time import EventTime
 from slicebeam.bigtable._layout.key_template import KeyTemplate
-from slicebeam.bigtable._layout.row_layout import Cell, RowLayout
+from slicebeam.bigtable._layout.row_layout import Cell
+from slicebeam.bigtable._layout.template_layout import TemplateLayout
 from slicebeam.bigtable._table import limits
 from slicebeam.errors import JobError
 
@@ -22,7 +23,7 @@ def build_layout(
     salt: int | None = None,
     time: EventTime | None = None,
     delete: bool = False,
-) -> RowLayout:
+) -> TemplateLayout:
     """Builds the layout of one `rows` entry over outputs of these types.
 
     The caller adds the place to any JobError.
@@ -36,7 +37,7 @@ def build_layout(
                 '"delete" removes whole rows, in every family and at every time.\n'
                 'Remove "family", "cells" and "timestamp" from this entry.'
             )
-        return RowLayout(template, (), encoding)
+        return TemplateLayout(template, (), encoding)
     if time is not None:
         time.check(types)
     if family is not None:
@@ -45,8 +46,10 @@ def build_layout(
         chosen = _default_cells(types, template, family)
     else:
         chosen = [_named_cell(name, output, family) for name, output in cells.items()]
-    _check_cells(chosen, types)
-    return RowLayout(template, tuple(chosen), encoding, time)
+    check_cell_names(chosen)
+    for cell in chosen:
+        _check_output(cell, types)
+    return TemplateLayout(template, tuple(chosen), encoding, time)
 
 
 def _default_cells(types: Mapping[str, ValueType], key: KeyTemplate, family: str | None) -> list[Cell]:
@@ -72,7 +75,7 @@ def _named_cell(name: str, output: str, family: str | None) -> Cell:
     return Cell(family, name, output)
 
 
-def _check_cells(cells: list[Cell], types: Mapping[str, ValueType]) -> None:
+def check_cell_names(cells: list[Cell]) -> None:
     if not cells:
         raise JobError('"cells" is empty, and a row needs a cell.\nName one, or leave "cells" out.')
     if len(cells) > limits.REQUEST_MUTATIONS:
@@ -88,12 +91,16 @@ def _check_cells(cells: list[Cell], types: Mapping[str, ValueType]) -> None:
         if name in seen:
             raise JobError(f"the cell {quote(name)} is named twice.\nRemove one of the two.")
         seen.add(name)
-        if cell.output not in types:
-            raise JobError(
-                f"the cell {quote(name)} takes {quote(cell.output)}, which is not an output.\n"
-                + suggest(cell.output, types)
-            )
-        cell_encoding.check_type(types[cell.output], f"output {quote(cell.output)}")
+
+
+def _check_output(cell: Cell, types: Mapping[str, ValueType]) -> None:
+    assert cell.output is not None
+    if cell.output not in types:
+        raise JobError(
+            f"the cell {quote(str(cell))} takes {quote(cell.output)}, which is not an output.\n"
+            + suggest(cell.output, types)
+        )
+    cell_encoding.check_type(types[cell.output], f"output {quote(cell.output)}")
 
 
 def _check_qualifier(qualifier: str) -> None:

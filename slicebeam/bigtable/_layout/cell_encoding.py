@@ -36,13 +36,14 @@ def check_type(kind: ValueType, subject: str = "the column") -> None:
 
 
 def size_bound(column: pa.Array) -> int:
-    """A size that no cell of this column exceeds in either encoding, found without reading its values."""
+    """A size that no cell of this column exceeds in any encoding, found without reading its values."""
     kind = ValueType.of(column)
     if kind.is_list:
         values = column.flatten()
         # An escape takes up to six bytes, and the brackets two.
         return 2 + _LONGEST_TEXT * len(values) + (6 * len(byte_strings.data(values)) if kind.is_text else 0)
-    return len(byte_strings.data(column)) if kind.is_text else _LONGEST_TEXT * (kind.width or 1)
+    numbers = _LONGEST_TEXT * (kind.width or 1)
+    return numbers + len(byte_strings.data(arrays.flatten(column))) if kind.is_text else numbers
 
 
 def encode(column: pa.Array, encoding: str) -> pa.Array:

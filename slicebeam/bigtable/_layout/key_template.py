@@ -92,6 +92,10 @@ class KeyTemplate:
         return byte_strings.join(_padded_number(buckets, False, len(str(self.salt - 1))), b"#", keys)
 
     @property
+    def is_scattered(self) -> bool:
+        return (self.salt or 1) > 1
+
+    @property
     def salt_bytes(self) -> int:
         return 0 if self.salt is None else len(str(self.salt - 1)) + 1
 

@@ -1,8 +1,9 @@
 """How outputs become rows: the key, the cells, and the rows that Bigtable would refuse."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +13,23 @@ from slicebeam._base.text import quote
 from slicebeam._columns import arrays, byte_strings
 from slicebeam._columns.types import ValueType
 from slicebeam.bigtable._layout import cell_encoding
+from slicebeam.bigtable._layout.cell_format import CellFormat
 from slicebeam.bigtable._layout.event_time import EventTime
-from slicebeam.bigtable._layout.key_template import KeyTemplate
 from slicebeam.bigtable._table import limits
 from slicebeam.bigtable._table.interface import Mutations
+from slicebeam.bigtable._table.reading import KeyRange
 
 Columns = Mapping[str, pa.Array]
+# More than any layout adds to a value.
+_FRAME_BYTES = 64
 
 
 @dataclass(frozen=True)
 class Cell:
     family: str
     qualifier: str
-    output: str
+    # None for a cell whose value the layout makes itself.
+    output: str | None
 
     def __str__(self) -> str:
         return f"{self.family}:{self.qualifier}"
@@ -40,17 +45,61 @@ class Fault:
     key: bytes | None = None
 
 
+class RowKey(Protocol):
+    """How outputs become a row's key."""
+
+    @property
+    def text(self) -> str:
+        """As messages and manifests show it."""
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The outputs that it uses."""
+
+    @property
+    def salt(self) -> int | None: ...
+
+    @property
+    def salt_bytes(self) -> int: ...
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether neighbouring values get keys that lie far apart."""
+
+    def render(self, columns: Columns) -> pa.Array:
+        """Each row's key, as a binary column: null where a field is null."""
+
+
 @dataclass(frozen=True)
-class RowLayout:
+class RowLayout(ABC):
     """How one entry turns outputs into rows.
 
     A layout with no cells deletes its rows. With no `time`, cells carry the run's timestamp.
     """
 
-    key: KeyTemplate
+    key: RowKey
     cells: tuple[Cell, ...]
     encoding: str
     time: EventTime | None = None
+
+    @abstractmethod
+    def key_range(self, with_salt: bool = True) -> KeyRange:
+        """A range that holds all of its keys."""
+
+    @abstractmethod
+    def owns(self, keys: pa.Array, types: Mapping[str, ValueType]) -> NDArray[np.bool_]:
+        """For each of a table's keys, whether this layout can have made it."""
+
+    @abstractmethod
+    def format_of(self, cell: Cell, types: Mapping[str, ValueType]) -> CellFormat: ...
+
+    @abstractmethod
+    def _encode(self, cell: Cell, columns: Columns, run_ms: int) -> pa.Array: ...
+
+    @property
+    def ranked_by(self) -> str | None:
+        """An int64 output, if among rows with one key only that with its greatest value is written."""
+        return None
 
     @property
     def deletes(self) -> bool:
@@ -64,7 +113,18 @@ class RowLayout:
     def outputs(self) -> tuple[str, ...]:
         """Every output that the key, a cell or the timestamp reads."""
         timed = [self.time.output] if self.time else []
-        return tuple(dict.fromkeys([*self.key.fields, *(cell.output for cell in self.cells), *timed]))
+        return tuple(dict.fromkeys([*self.key.fields, *self.cell_outputs, *timed]))
+
+    @property
+    def cell_outputs(self) -> tuple[str, ...]:
+        return tuple(cell.output for cell in self.cells if cell.output is not None)
+
+    def encoding_of(self, cell: Cell) -> str:
+        return self.encoding
+
+    def deleting_outputs(self) -> tuple[str, ...]:
+        """Those in which a null deletes a cell."""
+        return self.cell_outputs
 
     def keys(self, columns: Columns) -> pa.Array:
         return self.key.render(columns)
@@ -74,17 +134,18 @@ class RowLayout:
 
     def has_null(self, columns: Columns) -> NDArray[np.bool_]:
         """For each row, whether it deletes one of its cells."""
-        return ~np.logical_and.reduce([arrays.validity(columns[cell.output]) for cell in self.cells])
+        return ~np.logical_and.reduce([arrays.validity(columns[name]) for name in self.deleting_outputs()])
 
     def mutations(self, columns: Columns, run_ms: int) -> Mutations:
-        """Turns the rows into changes to a table, where a null deletes its cell. The rows must have no `faults`."""
+        """Turns the rows into changes to a table, where a null cell is a delete. The rows must have no `faults`."""
         times = self.times(columns)
-        return Mutations(self.keys(columns), self.encoded_cells(columns), run_ms if times is None else times)
+        return Mutations(
+            self.keys(columns), self.encoded_cells(columns, run_ms), run_ms if times is None else times
+        )
 
-    def encoded_cells(self, columns: Columns) -> list[tuple[str, bytes, pa.Array]]:
+    def encoded_cells(self, columns: Columns, run_ms: int = 0) -> list[tuple[str, bytes, pa.Array]]:
         return [
-            (cell.family, cell.qualifier.encode(), cell_encoding.encode(columns[cell.output], self.encoding))
-            for cell in self.cells
+            (cell.family, cell.qualifier.encode(), self._encode(cell, columns, run_ms)) for cell in self.cells
         ]
 
     def faults(self, columns: Columns, keys: pa.Array) -> list[Fault]:
@@ -100,6 +161,7 @@ class RowLayout:
 
     def describe(self, types: Mapping[str, ValueType]) -> dict[str, Any]:
         """What a reader of the table needs, as JSON."""
+        kinds = [self.format_of(cell, types).type for cell in self.cells]
         return {
             "key": self.key.text,
             "key_types": {name: types[name].name for name in self.key.fields},
@@ -112,11 +174,11 @@ class RowLayout:
                     "family": cell.family,
                     "qualifier": cell.qualifier,
                     "output": cell.output,
-                    "type": types[cell.output].name,
-                    "width": types[cell.output].width,
-                    **({"list": True} if types[cell.output].is_list else {}),
+                    "type": kind.name,
+                    "width": kind.width,
+                    **({"list": True} if kind.is_list else {}),
                 }
-                for cell in self.cells
+                for cell, kind in zip(self.cells, kinds, strict=True)
             ],
         }
 
@@ -151,7 +213,7 @@ class RowLayout:
 
     def _size_faults(self, columns: Columns, keys: pa.Array) -> Iterator[Fault]:
         names_size = sum(len(str(cell).encode()) for cell in self.cells)
-        bounds = [cell_encoding.size_bound(columns[cell.output]) for cell in self.cells]
+        bounds = [_FRAME_BYTES + cell_encoding.size_bound(columns[name]) for name in self.cell_outputs]
         if (
             max(bounds, default=0) <= limits.CELL_BYTES
             and limits.KEY_BYTES + names_size + sum(bounds) <= limits.ROW_BYTES
@@ -159,12 +221,14 @@ class RowLayout:
             return
         row_sizes = byte_strings.sizes(keys) + names_size
         for cell in self.cells:
-            values = cell_encoding.encode(columns[cell.output], self.encoding)
+            values = self._encode(cell, columns, 0)
             sizes = byte_strings.sizes(values) * arrays.validity(values)
             row_sizes += sizes
             for index in arrays.rows_where(sizes > limits.CELL_BYTES):
                 reason = limits.too_large(
-                    f"the cell of output {quote(cell.output)}", sizes[index], limits.CELL_BYTES
+                    f"the cell of output {quote(cell.output or cell.qualifier)}",
+                    sizes[index],
+                    limits.CELL_BYTES,
                 )
                 yield Fault(index, reason, "Shorten the value, or leave this output out of the cells.")
         for index in arrays.rows_where(row_sizes > limits.ROW_BYTES):

@@ -2,35 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from slicebeam._columns.types import ValueType
 from slicebeam._output.folder import RunFolder
 from slicebeam._output.manifest import read_manifest
 from slicebeam._output.state import RunRecord, State
-from slicebeam.bigtable._layout import cell_encoding
+from slicebeam._output.stored_layout import StoredLayout
+from slicebeam.bigtable._layout.cell_format import CellFormat
 from slicebeam.bigtable._layout.row_layout import Cell, RowLayout
 from slicebeam.bigtable._table.address import is_local
 from slicebeam.bigtable._table.reading import binary_column
 from slicebeam.errors import DataError
 
 
-class CellFormat(NamedTuple):
-    type: ValueType
-    encoding: str
-
-    def __str__(self) -> str:
-        return f"{self.type} as {self.encoding}"
-
-    def reads_like(self, other: "CellFormat") -> bool:
-        return self == other or all(one.type.is_text and one.type.is_scalar for one in (self, other))
-
-
 def decoded(cell: bytes, format: CellFormat | None) -> Any:
     """The cell's value, or {"hex": ...} if its format is unknown or does not fit."""
     if format is not None:
         with suppress(DataError):
-            return cell_encoding.decode(binary_column([cell]), *format)[0].as_py()
+            return format.decode(binary_column([cell]))[0].as_py()
     return {"hex": cell.hex()}
 
 
@@ -41,6 +31,7 @@ class CellHistory:
         self._output, self._state = output, state.with_pending_committed()
         self._pending_id = state.pending and state.pending.run.run_id
         self._manifests: dict[str, Mapping[str, Any]] = {}
+        self._entries: dict[str, list[StoredLayout]] = {}
 
     def retyped(
         self, table: str | None, layouts: Sequence[RowLayout], types: Mapping[str, ValueType]
@@ -54,7 +45,7 @@ class CellHistory:
         for layout in layouts:
             known = self._formats(latest, layout)
             for cell in layout.cells:
-                old, new = known.get(str(cell)), CellFormat(types[cell.output], layout.encoding)
+                old, new = known.get(str(cell)), layout.format_of(cell, types)
                 if old and not old.reads_like(new):
                     yield str(cell), old, new
 
@@ -62,7 +53,7 @@ class CellHistory:
         self, timestamp_ms: int, layout: RowLayout, cell: Cell, types: Mapping[str, ValueType]
     ) -> CellFormat | None:
         """Of the version with this time, of a cell of the latest run. None if it may be one of several."""
-        runs, name, latest = self._state.runs, str(cell), CellFormat(types[cell.output], layout.encoding)
+        runs, name, latest = self._state.runs, str(cell), layout.format_of(cell, types)
         if self._state.latest and self._state.latest.snapshot:  # It has left no cell in another form.
             return latest
         if layout.time:  # An event's time does not tell which run wrote it.
@@ -77,16 +68,12 @@ class CellHistory:
 
     def _formats(self, run: RunRecord, layout: RowLayout) -> dict[str, CellFormat]:
         """By cell. Where several of the run's entries have a cell, the one with this layout's key counts."""
-        entries = sorted(
-            self._manifest(run).get("rows", ()), key=lambda entry: entry["key"] == layout.key.text
-        )
-        return {
-            f"{cell['family']}:{cell['qualifier']}": CellFormat(
-                ValueType(cell["type"], cell["width"], cell.get("list", False)), entry["encoding"]
-            )
-            for entry in entries
-            for cell in entry["cells"]
-        }
+        if run.run_id not in self._entries:
+            self._entries[run.run_id] = [
+                StoredLayout(**entry) for entry in self._manifest(run).get("rows", ())
+            ]
+        entries = sorted(self._entries[run.run_id], key=lambda entry: entry.key == layout.key.text)
+        return {cell.name: entry.format_of(cell) for entry in entries for cell in entry.cells}
 
     def _manifest(self, run: RunRecord) -> Mapping[str, Any]:
         """Empty for a run whose files are gone, which must not stop the runs after it."""

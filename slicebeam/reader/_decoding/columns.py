@@ -7,8 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from slicebeam._base.text import quote
-from slicebeam._columns.types import ValueType
-from slicebeam.bigtable._layout import cell_encoding
+from slicebeam.bigtable._layout.cell_format import CellFormat
 from slicebeam.bigtable._table.reading import Cells, binary_column, positions
 from slicebeam.errors import DataError
 
@@ -21,19 +20,15 @@ def locate(cells: Cells, keys: pa.Array, names: Sequence[bytes]) -> NDArray[np.i
     return lines[:-1, positions(keys, keys)]
 
 
-def decode_column(
-    url: str, cell: str, keys: pa.Array, values: pa.Array, kind: ValueType, encoding: str
-) -> pa.Array:
+def decode_column(url: str, cell: str, keys: pa.Array, values: pa.Array, format: CellFormat) -> pa.Array:
     """An error names the first row whose value does not fit."""
     try:
-        return cell_encoding.decode(values, kind, encoding)
+        return format.decode(values)
     except DataError as error:
         if len(keys) == 1:
             raise DataError(f"{cell_place(url, keys[0].as_py(), cell)}: {error}") from error
     halves = (slice(len(keys) // 2), slice(len(keys) // 2, None))
-    return pa.concat_arrays(
-        [decode_column(url, cell, keys[one], values[one], kind, encoding) for one in halves]
-    )
+    return pa.concat_arrays([decode_column(url, cell, keys[one], values[one], format) for one in halves])
 
 
 def cell_place(url: str, key: bytes, cell: str) -> str:

@@ -46,7 +46,7 @@ class View:
             if entry.timestamp != "run":
                 types.setdefault(entry.timestamp.output, ValueType("int64"))
             types |= {name: ValueType(kind) for name, kind in entry.key_types.items()}
-            types |= {cell.output: cell.value_type for cell in entry.cells}
+            types |= {cell.output: cell.value_type for cell in entry.cells if cell.output}
         try:
             return cls(run_id, table, [entry.layout(types) for entry in stored], types, **others)
         except ValueError as error:
@@ -56,7 +56,7 @@ class View:
 
     def outputs(self, layouts: Iterable[RowLayout], chosen: Sequence[str] | None, added: str) -> list[str]:
         """The chosen outputs of these entries, or else all. The caller gives out a column named `added` too."""
-        known = list(dict.fromkeys(cell.output for layout in layouts for cell in layout.cells))
+        known = list(dict.fromkeys(name for layout in layouts for name in layout.cell_outputs))
         if isinstance(chosen, str):
             raise JobError(f"outputs is the one text {quote(chosen)}.\nGive a list of names.")
         outputs = known if chosen is None else list(dict.fromkeys(map(str, chosen)))
@@ -96,16 +96,16 @@ class View:
             located = locate(cells, keys, list(map(_column, layout.cells)))
             found |= (located >= 0).any(axis=0)
             for cell, lines in zip(layout.cells, located, strict=True):
-                if cell.output in outputs:
-                    self._check_age(cells, cell, lines)
-                    kind, values = self.types[cell.output], take(cells.values, lines)
-                    column = decode_column(self.table, str(cell), keys, values, kind, layout.encoding)
+                if cell.output and cell.output in outputs:
+                    format, values = layout.format_of(cell, self.types), take(cells.values, lines)
+                    self._check_age(cells, cell, lines, format.type)
+                    column = decode_column(self.table, str(cell), keys, values, format)
                     earlier = columns.get(cell.output)
                     columns[cell.output] = column if earlier is None else pc.coalesce(earlier, column)
         columns |= {name: pa.nulls(rows, self.types[name].arrow) for name in outputs if name not in columns}
         return Rows(found, {name: columns[name] for name in outputs})
 
-    def _check_age(self, cells: Cells, cell: Cell, lines: NDArray[np.int64]) -> None:
+    def _check_age(self, cells: Cells, cell: Cell, lines: NDArray[np.int64], kind: ValueType) -> None:
         """Bytes of the former type could decode without an error, and be wrong."""
         if (since_ms := self.retyped_ms.get(str(cell))) is None:
             return
@@ -113,7 +113,7 @@ class View:
         if len(older := present[cells.timestamps_us[present] < since_ms * 1000]):
             raise DataError(
                 f"{cell_place(self.table, cells.keys[int(older[0])].as_py(), str(cell))}: it was written before the "
-                f"job made this cell {self.types[cell.output]}.\nExport the row again, or leave this output out."
+                f"job made this cell {kind}.\nExport the row again, or leave this output out."
             )
 
 

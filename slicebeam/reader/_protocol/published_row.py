@@ -39,7 +39,7 @@ def row_key(name: str) -> bytes:
 def switching(
     name: str, switch: Switch, layouts: Sequence[RowLayout], types: Mapping[str, ValueType]
 ) -> Mutations:
-    version = 2 if has_lists_or_json(types[cell.output] for layout in layouts for cell in layout.cells) else 1
+    version = 2 if has_lists_or_json(types[name] for layout in layouts for name in layout.cell_outputs) else 1
     job = {"format_version": version, "rows": [layout.describe(types) for layout in layouts]}
     cells = {_RUN: switch.run_id.encode(), _JOB: json.dumps(job, separators=(",", ":")).encode()}
     columns = [(FAMILY, qualifier, binary_column([value])) for qualifier, value in cells.items()]

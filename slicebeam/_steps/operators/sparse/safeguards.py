@@ -10,11 +10,14 @@ from slicebeam._columns.types import NUMPY_TYPES, ValueType
 from slicebeam._steps.entries import RowEntry, shared_cells
 from slicebeam._steps.operators.sparse.table import SparseSpec
 from slicebeam.bigtable._layout.key_overlap import could_collide
+from slicebeam.bigtable._layout.key_template import KeyTemplate
 from slicebeam.bigtable._layout.row_layout import RowLayout
 from slicebeam.errors import JobError
 
 
 def check_entry(sparse: SparseSpec, entry: RowEntry, entries: Sequence[RowEntry]) -> None:
+    if not isinstance(entry.layout.key, KeyTemplate):
+        raise JobError('the rows of a sparse table need a key template.\nGive this entry a "key".')
     _check_largest_id(sparse, entry.layout)
     for other in _rivals(entry, entries):
         if other.query != sparse.query and _key_form(other.layout) == _key_form(entry.layout):
@@ -27,7 +30,12 @@ def overlap_warnings(
     """Two different templates make the same key only for certain values, which the job may never have."""
     for entry in rows:
         for other in _rivals(entry, rows) if entry.query == sparse.query else ():
-            if could_collide(entry.layout.key, other.layout.key, types):
+            one, two = entry.layout.key, other.layout.key
+            if (
+                isinstance(one, KeyTemplate)
+                and isinstance(two, KeyTemplate)
+                and could_collide(one, two, types)
+            ):
                 cause, remedy = _spoils(other.layout, "could, for some values,")
                 yield f"sparse: {cause} {remedy}"
 

@@ -1,0 +1,82 @@
+"""A real Feast serves the same values after an export as after its own `materialize`. `make test-feast` runs this."""
+
+import pickle
+import subprocess
+
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+from tests.support.emulator import ROOT, create_table, delete_table, read_cells
+from tests.support.feast_repository import HOW_TO_GET, QUIET, find_programs, write_repository
+from tests.support.feast_views import VIEWS, as_vectors, stored_vectors
+from tests.support.jobs import Project
+
+pytestmark = pytest.mark.skipif(find_programs() is None, reason=HOW_TO_GET)
+
+# Prints, for each request, the values with their statuses and event times.
+SERVE = """
+import pickle, sys
+from feast import FeatureStore
+from feast.protos.feast.types.Value_pb2 import Value
+
+store = FeatureStore(sys.argv[1])
+for features, entities in pickle.load(sys.stdin.buffer):
+    if "day" in entities:
+        entities["day"] = [Value(unix_timestamp_val=int(day.timestamp())) for day in entities["day"]]
+    answer = store.get_online_features(features, entities)
+    print(answer.to_dict(), [(one.statuses, one.event_timestamps) for one in answer.proto.results])
+"""
+
+
+def run(*command, given=None):
+    ended = subprocess.run(command, input=given, capture_output=True)
+    assert ended.returncode == 0, ended.stderr.decode()
+    return ended.stdout.decode()
+
+
+def definitions(folder):
+    lines = ["from feast import Entity, FeatureView, Field, FileSource", "from feast.types import *"]
+    for view in VIEWS:
+        pq.write_table(view.table, path := folder / f"{view.name}.parquet")
+        for name in view.entities:
+            lines.append(
+                f"{name} = Entity(name={name!r}, value_type={view.feast_types[name]}.to_value_type())"
+            )
+        schema = ", ".join(f"Field(name={name!r}, dtype={kind})" for name, kind in view.feast_types.items())
+        lines.append(
+            f"{view.name} = FeatureView(name={view.name!r}, entities=[{', '.join(view.entities)}], "
+            f"schema=[{schema}], source=FileSource(path={str(path)!r}, timestamp_field='at'))"
+        )
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("key_version", [2, 3])
+def test_feast_serves_the_same_after_an_export(emulator, tmp_path, key_version):
+    repository, python = tmp_path / f"shop{key_version}", [*QUIET, find_programs() / "python"]
+    feast = write_repository(repository, definitions(tmp_path), key_version)
+    requests = [
+        ([f"{view.name}:{name}" for name in view.features], view.table.select(view.entities).to_pydict())
+        for view in VIEWS
+    ]
+
+    def served():
+        return run(*python, "-c", SERVE, repository, given=pickle.dumps(requests))
+
+    run(*feast, "apply")
+    run(*feast, "materialize", "2025-01-01", "2026-01-01")
+    expected = served()
+    assert "NOT_FOUND" not in expected and "'count': [1, 2, 3]" in expected and "'count': [4, 5]" in expected
+
+    for view in VIEWS:
+        job = yaml.safe_load(run(*python, ROOT / "examples" / "feast_job.py", repository, view.name))
+        project = Project(tmp_path / view.name, **job)
+        theirs = as_vectors(read_cells(project.table))
+        assert theirs == stored_vectors(view, key_version)
+        assert project.run("check", "--json").json["warnings"] == []
+        assert "Feast goes on serving" in project.run("check", "--as-of", "2025-07-01").stderr
+        delete_table(project.table)
+        create_table(project.table, ["features"])
+        assert project.export()["warnings"] == []
+        assert as_vectors(read_cells(project.table)) == theirs
+    assert served() == expected
