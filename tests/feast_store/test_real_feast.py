@@ -1,4 +1,7 @@
-"""A real Feast serves the same values after an export as after its own `materialize`. `make test-feast` runs this."""
+"""A real Feast serves the same values after an export as after its own `materialize`.
+
+`make test-feast` runs this, and with it the example script of docs/feast.md.
+"""
 
 import pickle
 import subprocess
@@ -18,12 +21,9 @@ pytestmark = pytest.mark.skipif(find_programs() is None, reason=HOW_TO_GET)
 SERVE = """
 import pickle, sys
 from feast import FeatureStore
-from feast.protos.feast.types.Value_pb2 import Value
 
 store = FeatureStore(sys.argv[1])
 for features, entities in pickle.load(sys.stdin.buffer):
-    if "day" in entities:
-        entities["day"] = [Value(unix_timestamp_val=int(day.timestamp())) for day in entities["day"]]
     answer = store.get_online_features(features, entities)
     print(answer.to_dict(), [(one.statuses, one.event_timestamps) for one in answer.proto.results])
 """
