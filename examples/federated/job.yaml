@@ -1,6 +1,7 @@
 # The words that many clients typed, with their totals. `python histogram.py` writes the reports and runs this job.
 queries:
   - source: data/reports
+    format: checkpoint  # An upload may be too short to show it.
     aggregate:
       by: [word]
       sum: {total: count}

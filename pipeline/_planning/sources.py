@@ -1,6 +1,6 @@
 """Opens a job's queries. Finding a query's types may take a pass over its input, so that is done only once."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -15,11 +15,15 @@ from slicebeam.errors import DataError, JobError
 from slicebeam.pipeline._config.job import Job, RowsKeys
 from slicebeam.pipeline._planning import operators
 from slicebeam.pipeline._planning.queries import Query
+from slicebeam.query._connectors.files import FileConnector
 from slicebeam.query._expressions.syntax import ExpressionError
 from slicebeam.query._interface.connector import Connector
 from slicebeam.query._interface.source import Declared, Source
 from slicebeam.query._sources.as_rows import as_rows, folder_types
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES
+
+# If so many files in a row cannot be opened, the fault is the job's or the source's, and not a few files'.
+_MOST_PASSED_FILES = 20
 
 
 @dataclass(frozen=True)
@@ -53,11 +57,15 @@ def open_query(job: Job, query: Query, inputs: Connector, saved: Sequence[Declar
         )
     operator, keys = own
     used = operator.inputs(keys)
+    passable = job.max_rejected if operator.rejects_files(keys) and type(inputs) is FileConnector else 0
 
     def bound(query: Query) -> OpenQuery:
         names = [*used, *(name for one in query.declared or () for name in (one.name, one.column))]
         with operator.opening(keys, names):
-            opened = with_used_outputs(_open_as_saved(job, query, inputs, saved, used), used)
+            opened = _open_past_damage(
+                lambda some: _open_as_saved(job, query, some, saved, used), inputs, passable
+            )
+            opened = with_used_outputs(opened, used)
         if opened.lacks_types:
             return opened
         with job._file.blaming(*query.location, operator.key):
@@ -71,6 +79,25 @@ def open_query(job: Job, query: Query, inputs: Connector, saved: Sequence[Declar
     except DataError:
         with suppress(DataError):  # With all the columns, a misspelt name is told as the job's mistake.
             bound(query)
+        raise
+
+
+def _open_past_damage(open: Callable[[Connector], OpenQuery], inputs: Connector, passable: int) -> OpenQuery:
+    """Takes the types from a later file if up to `passable` first ones cannot be opened.
+
+    Those stay among the inputs, so the run reads them, and rejects them or fails.
+    """
+    try:
+        return open(inputs)
+    except DataError as first:
+        error, files = first, inputs.files
+        for start in range(1, min(passable, _MOST_PASSED_FILES, len(files) - 1) + 1):
+            if not str(error).startswith((f"{files[start - 1].path}:", f"{files[start - 1].path},")):
+                break
+            try:
+                return replace(open(replace(inputs, files=files[start:])), inputs=inputs)
+            except DataError as later:
+                error = later
         raise
 
 

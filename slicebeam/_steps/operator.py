@@ -159,6 +159,11 @@ class QueryOperator(Operator):
     def opening(cls, keys: Any, names: Sequence[str]) -> AbstractContextManager[None]:
         """Surrounds the launcher's look at the input, whose columns in use have these names."""
 
+    @classmethod
+    @abstractmethod
+    def rejects_files(cls, keys: Any) -> bool:
+        """Whether a damaged file may be one reject. The types must then not depend on such a file."""
+
     @abstractmethod
     def reading(self, source: Source, max_rejected: int) -> Source:
         """The source from which workers read its query."""

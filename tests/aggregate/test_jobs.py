@@ -125,11 +125,11 @@ def test_similar_files_give_one_warning(project, caplog):
     assert project.run("check").status == 0 and caplog.text.count("nanoseconds") == 1
 
 
-def test_a_job_that_gives_its_format_and_types_sets_aside_its_first_and_last_report(project):
+def test_a_job_that_gives_its_format_sets_aside_reports_too_short_to_show_theirs(project):
     paths = [report(project, client, the=1) for client in "abcd"]
     for path in paths[0], paths[-1]:
         path.write_bytes(path.read_bytes()[:7])
-    aggregate(project, HISTOGRAM, format="results", outputs={"word": "string", "count": "int64"})
+    aggregate(project, HISTOGRAM, format="results")
     checked = project.set(max_rejected=2).run("check").stdout
     assert "2 records" in checked and "1 kept" in checked
 
@@ -171,14 +171,15 @@ def test_a_text_report_that_is_cut_short_counts_for_nothing(project, suffix, who
     assert "0 kept, 1 suppressed" in checked and "the whole report is left out" in checked
 
 
-def test_a_damaged_checkpoint_is_set_aside_as_a_report(project):
+@pytest.mark.parametrize("damaged", "ac")
+def test_a_damaged_checkpoint_is_set_aside_as_a_report(project, damaged):
     from slicebeam import checkpoint
 
     (project.folder / "data").mkdir()
     for client in "abc":
         tensors = [np.array([b"the"], object), np.array([1])]
         checkpoint.append_slices(project.folder / "data" / client, ["word", "count"], ["", ""], tensors)
-    (project.folder / "data/c").write_bytes((project.folder / "data/c").read_bytes()[:-9])
+    (project.folder / "data" / damaged).write_bytes((project.folder / "data/c").read_bytes()[:-9])
     assert project.set(max_rejected=1).export()["records_rejected"] == 1
     assert totals(project) == {"the": 2}
 

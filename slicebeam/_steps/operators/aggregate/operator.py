@@ -50,6 +50,10 @@ class AggregateOperator(QueryOperator):
         return withholding(names) if keys.min_contributors > 1 else nullcontext()
 
     @classmethod
+    def rejects_files(cls, keys: AggregateKeys) -> bool:
+        return keys.contributor == FILE_COLUMN
+
+    @classmethod
     def bind(cls, keys: AggregateKeys, queries: Mapping[int, Mapping[str, ValueType]]) -> Self:
         [(number, types)] = queries.items()
         return cls(number, keys, Grouping.of(keys, types))
@@ -64,7 +68,7 @@ class AggregateOperator(QueryOperator):
 
     def reading(self, source: Source, max_rejected: int) -> Source:
         keys = self.keys
-        has_reports = keys.contributor == FILE_COLUMN and (keys.counts_contributors or reads_reports(source))
+        has_reports = self.rejects_files(keys) and (keys.counts_contributors or reads_reports(source))
         source = as_rows(source, [keys.contributor] if keys.counts_contributors else [])
         if has_reports and max_rejected:  # With no rejects allowed, any damage fails the run.
             source = WholeReports(source, max_rejected)
