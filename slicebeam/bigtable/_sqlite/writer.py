@@ -40,7 +40,11 @@ class SqliteWriter:
             self._apply(mutations)
             self._counts += counts
             return lambda: counts
-        self._backlog.add(mutations)
+        try:
+            self._backlog.add(mutations)
+        except BaseException:
+            self.close()  # The backlog may have lost rows, so none of it may be acknowledged.
+            raise
         self._waiting += counts
         if self._backlog.bytes * _FILE_PER_BACKLOG >= file_bytes:
             self._apply_backlog()
