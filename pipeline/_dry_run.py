@@ -12,9 +12,9 @@ from slicebeam._base import run_warnings
 from slicebeam._output.state import read_state
 from slicebeam._steps import progress
 from slicebeam._steps.changes import find_changes
+from slicebeam._steps.checks.feast_sample import feast_warnings
 from slicebeam._steps.checks.gate import gate
 from slicebeam._steps.descriptors import Checked, Inputs
-from slicebeam._steps.feast_sample import feast_warnings
 from slicebeam._steps.plan import Plan
 from slicebeam._steps.pool.inline import run_inline
 from slicebeam._steps.read import read_and_append

@@ -10,8 +10,8 @@ from slicebeam._output.manifest import Manifest, blank_manifest, write_manifest
 from slicebeam._output.state import Pending, TokenFile
 from slicebeam._output.tokens import write_tokens
 from slicebeam._steps import rejects, timing
+from slicebeam._steps.checks.feast_sample import feast_warnings
 from slicebeam._steps.descriptors import Merged, Report, Sending
-from slicebeam._steps.feast_sample import feast_warnings
 from slicebeam._steps.plan import Plan
 from slicebeam._steps.survey import split_keys, time_warnings
 from slicebeam.bigtable._client.opening import open_table, prepare_table
