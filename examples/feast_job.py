@@ -49,7 +49,9 @@ def job_of(store, view, repository):
     config, source = store.config, view.batch_source
     if getattr(config.online_store, "type", None) != "bigtable":
         sys.exit("This repository's online store is not Bigtable.")
-    if source is None or view.feature_transformation or view.aggregations:
+    if source is None or any(
+        getattr(view, name, None) for name in ("feature_transformation", "aggregations")
+    ):
         sys.exit(f"Feast computes the features of {view.name}, and Slicebeam only copies them.")
     if not view.entity_columns or view.entity_columns[0].name == "__dummy_id":
         sys.exit(f"{view.name} has no entity. Leave this view to Feast.")

@@ -17,6 +17,22 @@ from tests.support.jobs import Project
 
 pytestmark = pytest.mark.skipif(find_programs() is None, reason=HOW_TO_GET)
 
+# Feast takes long to import, so one process does all that comes before the exports.
+MATERIALIZE = """
+import contextlib, datetime, runpy, sys
+from feast import FeatureStore, FeatureView, Entity
+
+repository, script = sys.argv[1:]
+defined = runpy.run_path(f"{repository}/definitions.py").values()
+with contextlib.redirect_stdout(sys.stderr):
+    store = FeatureStore(repository)
+    store.apply([one for one in defined if isinstance(one, FeatureView | Entity)])
+    store.materialize(*(datetime.datetime(year, 1, 1, tzinfo=datetime.UTC) for year in (2025, 2026)))
+for view in store.list_feature_views():
+    sys.argv = [script, repository, view.name]
+    with open(f"{repository}/{view.name}.yaml", "w") as job, contextlib.redirect_stdout(job):
+        runpy.run_path(script, run_name="__main__")
+"""
 # Prints, for each request, the values with their statuses and event times.
 SERVE = """
 import pickle, sys
@@ -54,22 +70,21 @@ def definitions(folder):
 @pytest.mark.parametrize("key_version", [2, 3])
 def test_feast_serves_the_same_after_an_export(emulator, tmp_path, key_version):
     repository, python = tmp_path / f"shop{key_version}", [*QUIET, find_programs() / "python"]
-    feast = write_repository(repository, definitions(tmp_path), key_version)
+    write_repository(repository, definitions(tmp_path), key_version)
     requests = [
         ([f"{view.name}:{name}" for name in view.features], view.table.select(view.entities).to_pydict())
         for view in VIEWS
     ]
 
-    def served():
-        return run(*python, "-c", SERVE, repository, given=pickle.dumps(requests))
+    def served(first=""):
+        script = ROOT / "examples" / "feast_job.py"
+        return run(*python, "-c", first + SERVE, repository, script, given=pickle.dumps(requests))
 
-    run(*feast, "apply")
-    run(*feast, "materialize", "2025-01-01", "2026-01-01")
-    expected = served()
+    expected = served(MATERIALIZE)
     assert "NOT_FOUND" not in expected and "'count': [1, 2, 3]" in expected and "'count': [4, 5]" in expected
 
     for view in VIEWS:
-        job = yaml.safe_load(run(*python, ROOT / "examples" / "feast_job.py", repository, view.name))
+        job = yaml.safe_load((repository / f"{view.name}.yaml").read_text())
         project = Project(tmp_path / view.name, **job)
         theirs = as_vectors(read_cells(project.table))
         assert theirs == stored_vectors(view, key_version)
