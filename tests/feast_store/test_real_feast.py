@@ -89,7 +89,8 @@ def test_feast_serves_the_same_after_an_export(emulator, tmp_path, key_version):
         theirs = as_vectors(read_cells(project.table))
         assert theirs == stored_vectors(view, key_version)
         assert project.run("check", "--json").json["warnings"] == []
-        assert "Feast goes on serving" in project.run("check", "--as-of", "2025-07-01").stderr
+        (warning,) = project.run("check", "--json", "--as-of", "2025-07-01").json["warnings"]
+        assert "Feast goes on serving" in warning
         delete_table(project.table)
         create_table(project.table, ["features"])
         assert project.export()["warnings"] == []
