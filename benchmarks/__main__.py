@@ -11,6 +11,7 @@ from benchmarks.harness import Comparison, describe_machine, print_comparisons, 
 COMPARED = [
     "sink",
     "tensors",
+    "growth",
     "sources",
     "file_formats",
     "lakes",

@@ -1,5 +1,6 @@
 """Columns of byte strings (Arrow `large_binary`), built and taken apart without a loop over rows."""
 
+import math
 from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import Any
@@ -31,9 +32,13 @@ def from_list(values: Collection[bytes] | NDArray[Any]) -> pa.Array:
 
 def from_rows(matrix: NDArray[Any]) -> pa.Array:
     """One string for each row of a NumPy array: that row's bytes."""
-    size = matrix.itemsize * int(np.prod(matrix.shape[1:]))
+    size = matrix.itemsize * math.prod(matrix.shape[1:])
     data = np.ascontiguousarray(matrix).reshape(-1).view(np.uint8)
-    return from_offsets(np.arange(len(matrix) + 1, dtype=np.int64) * size, data)
+    return from_offsets(_even_offsets(len(matrix), size), data)
+
+
+def _even_offsets(rows: int, size: int) -> NDArray[np.int64]:
+    return np.arange(0, (rows + 1) * size, size, dtype=np.int64) if size else np.zeros(rows + 1, np.int64)
 
 
 def offsets(column: pa.Array) -> NDArray[np.int64]:
@@ -46,7 +51,8 @@ def offsets(column: pa.Array) -> NDArray[np.int64]:
 
 def sizes(column: pa.Array) -> NDArray[np.int64]:
     """Returns each row's length in bytes. The length of a null is unspecified."""
-    return np.diff(offsets(column))
+    bounds = offsets(column)
+    return bounds[1:] - bounds[:-1]
 
 
 def data(column: pa.Array) -> memoryview:

@@ -33,6 +33,8 @@ def crc32c_of_rows(column: pa.Array) -> NDArray[np.uint32]:
     """The CRC of each string in a binary column, all rows advancing a byte at a time together."""
     offsets, data = byte_strings.offsets(column), np.frombuffer(byte_strings.data(column), np.uint8)
     sizes = np.diff(offsets)
+    if len(column) and (sizes == sizes[0]).all():
+        return _crcs_of_matrix(data.reshape(len(column), sizes[0]))
     positions = offsets[:-1].copy()
     crcs: NDArray[Any] = np.full(len(column), _ONES, np.uint32)
     rows, results = np.arange(len(column)), np.empty_like(crcs)
@@ -51,6 +53,14 @@ def crc32c_of_rows(column: pa.Array) -> NDArray[np.uint32]:
             crcs[longer],
         )
     return ~results
+
+
+def _crcs_of_matrix(matrix: NDArray[np.uint8]) -> NDArray[np.uint32]:
+    """Rows of one length need no positions."""
+    crcs: NDArray[Any] = np.full(len(matrix), _ONES, np.uint32)
+    for column in np.ascontiguousarray(matrix.T):
+        crcs = _BYTE_STEPS.take(column ^ crcs.astype(np.uint8)) ^ (crcs >> 8)
+    return ~crcs
 
 
 def mask(crc: int) -> int:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from slicebeam._columns import byte_strings, wire
@@ -13,6 +14,10 @@ from slicebeam._columns.wire import Buffer, WireError
 _BLOCK = 65_536
 # Each round of `_guess_bounds` removes most false candidates, so few inputs need more rounds than this.
 _PRUNING_ROUNDS = 12
+# Beyond the end of any string whose length takes one byte.
+_ANY_SIZE = 256
+
+_Bounds = tuple[NDArray[np.int64], NDArray[np.int64]]
 
 _U64 = np.uint64
 _CONTINUES = _U64(0x8080808080808080)
@@ -125,11 +130,12 @@ def unpack_varints(payload: Buffer) -> NDArray[np.uint64]:
     if raw[-1] >= 128:
         raise WireError("the last varint is cut short")
     ends = np.flatnonzero(raw < 128) + 1
-    sizes = np.diff(ends, prepend=0)
+    starts = np.concatenate([[0], ends[:-1]])
+    sizes = ends - starts
     longest = sizes.max()
     if longest > 10:
         raise WireError("a varint is longer than ten bytes")
-    data, starts = _padded(payload), ends - sizes
+    data = _padded(payload)
     values = _at_every_byte(data, "<u8")[starts] & _VALUE_BITS.take(sizes)
     for stay, move, shift in _GATHER[: 3 if longest > 4 else 2 if longest > 2 else 1]:
         values = (values & stay) | (values >> shift) & move
@@ -151,13 +157,15 @@ def split_bytes_fields(field: int, payload: Buffer) -> pa.Array:
     if not len(payload):
         return byte_strings.from_offsets(np.zeros(1, np.int64), b"")
     tag = field << 3 | wire.DELIMITED
-    bounds = _guess_bounds(tag, payload)
-    if bounds is None:
-        bounds = _walk_bounds(tag, payload)
-    return byte_strings.parts(payload, bounds[:, 0], bounds[:, 1])
+    starts, ends = _guess_bounds(tag, payload) or _walk_bounds(tag, payload)
+    bounds = np.concatenate([[0], ends])
+    if (starts - bounds[:-1]).max() > 2:
+        return byte_strings.parts(payload, starts, ends)
+    # Short strings all follow one byte of tag and one of length, which are quicker to cut off.
+    return pc.binary_slice(byte_strings.from_offsets(bounds, payload), 2, _ANY_SIZE)
 
 
-def _guess_bounds(tag: int, payload: Buffer) -> NDArray[np.int64] | None:
+def _guess_bounds(tag: int, payload: Buffer) -> _Bounds | None:
     """Each content's start and end, or None if this shortcut cannot prove them.
 
     Every byte equal to the tag might start a field. Those at which no other candidate ends are dropped,
@@ -168,10 +176,10 @@ def _guess_bounds(tag: int, payload: Buffer) -> NDArray[np.int64] | None:
     if data[0] != tag:
         return None
     starts = heads + 2
-    sizes = data[heads + 1].astype(np.int64)
+    sizes = data[1:].take(heads).astype(np.int64)
     longer = np.flatnonzero(sizes > 127)
     sizes &= 127
-    for shift in range(7, 35, 7):
+    for shift in range(7, 35, 7) if len(longer) else ():
         byte = data[starts[longer]].astype(np.int64)
         sizes[longer] |= (byte & 127) << shift
         starts[longer] += 1
@@ -180,7 +188,7 @@ def _guess_bounds(tag: int, payload: Buffer) -> NDArray[np.int64] | None:
     ends[longer] = len(payload) + 1
     for _ in range(_PRUNING_ROUNDS):
         if ends[-1] == len(payload) and np.array_equal(ends[:-1], heads[1:]):
-            return np.stack([starts, ends], axis=1)
+            return starts, ends
         reached = np.zeros(len(payload) + 2, bool)
         reached[0] = reached[ends] = True
         kept = reached[heads]
@@ -188,7 +196,7 @@ def _guess_bounds(tag: int, payload: Buffer) -> NDArray[np.int64] | None:
     return None
 
 
-def _walk_bounds(tag: int, payload: Buffer) -> NDArray[np.int64]:
+def _walk_bounds(tag: int, payload: Buffer) -> _Bounds:
     """Does what `_guess_bounds` does one field at a time, which is slow but always works."""
     bounds, end = [], 0
     while end < len(payload):
@@ -199,4 +207,5 @@ def _walk_bounds(tag: int, payload: Buffer) -> NDArray[np.int64]:
         bounds.append((start, end))
     if end > len(payload):
         raise WireError("a string runs past the end of its list")
-    return np.array(bounds, np.int64)
+    starts, ends = np.array(bounds, np.int64).T
+    return starts, ends

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from slicebeam._base.pickled_once import PickledOnce
 from slicebeam._base.sizes import Sizes
 from slicebeam._columns.types import ValueType
 from slicebeam._output.changes import RowEncoder
@@ -47,7 +48,7 @@ class TablePlan:
 
 
 @dataclass(frozen=True)
-class History:
+class History(PickledOnce):
     """How the run relates to the runs before it, and what it leaves for those after it."""
 
     # The run as the state will have it, less what only reading can tell.

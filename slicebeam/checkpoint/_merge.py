@@ -57,6 +57,9 @@ def _write_merged(stream: BinaryIO, tables: Sequence[SSTableReader], tensors: Se
         for extents, table in zip(tensor.slices, tensor.tables, strict=True)
     }
     for key in sorted(holders):
+        if block := holders[key].own_block(key):
+            writer.add_block(key, block)
+            continue
         value = holders[key].value(key)[0]
         writer.add(key, len(value), [value])
         del value  # Or two entries would be in memory while the next is read.

@@ -180,3 +180,18 @@ def test_snappy_blocks_read_as_tensorflow_reads_them(path):
     footer = b"".join(map(varint, [len(compressed) + 5, 8, len(body), len(index)])).ljust(40, b"\0") + MAGIC
     path.write_bytes(body + sealed(index) + footer)
     assert contents(path) == {"a": stock.load(path)["a"].tolist()} == FIRST
+
+
+def test_a_large_block_is_copied_as_it_is_and_still_checked(tmp_path):
+    path, merged, whole = (tmp_path / name for name in ("chunks", "merged", "whole"))
+    tensors = {"a": np.arange(3), "b": np.arange(200_000, dtype=np.float32), "c": np.arange(4)}
+    # A merge lists the last chunk's tensors first.
+    for name, values in reversed(tensors.items()):
+        checkpoint.append_slices(path, [name], [""], [values])
+    checkpoint.append_slices(whole, list(tensors), [""] * 3, list(tensors.values()))
+    checkpoint.merge_appended_slices(path, merged)
+    assert merged.read_bytes() == whole.read_bytes()[:-8]
+    damaged = bytearray(path.read_bytes())
+    damaged[500_000] ^= 1
+    path.write_bytes(damaged)
+    assert_refused(path, checkpoint.merge_appended_slices)

@@ -11,12 +11,13 @@ import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from slicebeam._columns import byte_strings
+from slicebeam._columns import arrays, byte_strings
 from slicebeam._columns.crc import crc32c
 from slicebeam._columns.wire import Buffer
 from slicebeam._steps.exchange.records import Records
@@ -29,6 +30,7 @@ from slicebeam.errors import DataError
 BUCKET_SHIFT = 20
 ALL_BUCKETS = range(1 << (32 - BUCKET_SHIFT))
 _BOUND_BYTES = 16
+_BLOCK_RECORDS = 16_384
 
 
 class Segment(NamedTuple):
@@ -65,11 +67,11 @@ class SegmentWriter:
         records = Records.concat(self._held[0].fields.dtype, self._held)
         self._held, self._held_bytes = [], 0
         buckets = ((records["hash"] >> BUCKET_SHIFT) - self.buckets.start).astype(np.uint16)
-        records = records.take(np.argsort(buckets, kind="stable"))
-        firsts = np.cumsum([0, *np.bincount(buckets, minlength=len(self.buckets))], dtype=np.int64)
-        bounds = np.stack([firsts, byte_strings.offsets(records.strings)[firsts]], axis=1)
+        counts = [np.bincount(buckets, weights, len(self.buckets)) for weights in (None, records["size"])]
+        bounds = np.zeros((len(self.buckets) + 1, 2), np.int64)
+        np.cumsum(np.stack(counts, axis=1), axis=0, dtype=np.int64, out=bounds[1:])
         start, crc = self._size, 0
-        for block in (_bytes(bounds), _bytes(records.fields), byte_strings.data(records.strings)):
+        for block in chain([_bytes(bounds)], _in_order(records, np.argsort(buckets, kind="stable"))):
             self.write_aside(block)
             crc = crc32c(block, crc)
         self.segments.append(Segment(self.path, start, self._size - start, crc, len(records), self.buckets))
@@ -79,6 +81,13 @@ class SegmentWriter:
         self._file.write(block)
         self._size += len(block)
         return self._size - len(block)
+
+
+def _in_order(records: Records, order: NDArray[np.intp]) -> Iterator[Buffer]:
+    """The fields and then the strings, in blocks that reuse their memory and stay in the processor's cache."""
+    blocks = [order[at : at + _BLOCK_RECORDS] for at in range(0, len(order), _BLOCK_RECORDS)]
+    yield from (_bytes(records.fields.take(block)) for block in blocks)
+    yield from (byte_strings.data(records.strings.take(arrays.from_numpy(block))) for block in blocks)
 
 
 @contextmanager

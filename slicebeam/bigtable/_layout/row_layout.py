@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from slicebeam._base.pickled_once import PickledOnce
 from slicebeam._base.text import quote
 from slicebeam._columns import arrays, byte_strings
 from slicebeam._columns.types import ValueType
@@ -71,7 +72,7 @@ class RowKey(Protocol):
 
 
 @dataclass(frozen=True)
-class RowLayout(ABC):
+class RowLayout(PickledOnce, ABC):
     """How one entry turns outputs into rows.
 
     A layout with no cells deletes its rows. With no `time`, cells carry the run's timestamp.

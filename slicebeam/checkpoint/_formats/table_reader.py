@@ -2,6 +2,7 @@
 
 import bisect
 import io
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
@@ -9,16 +10,24 @@ from typing import BinaryIO, NamedTuple
 import pyarrow as pa
 
 from slicebeam._columns.crc import crc32c, mask
-from slicebeam._columns.wire import WireError, read_varint
+from slicebeam._columns.wire import WireError, read_varint, varint
 from slicebeam._storage import filesystem
-from slicebeam.checkpoint._formats.table_writer import FOOTER_BYTES, MAGIC
+from slicebeam.checkpoint._formats.table_writer import (
+    BLOCK_BYTES,
+    FOOTER_BYTES,
+    MAGIC,
+    OWN_BLOCK_BYTES,
+    TRAILER_BYTES,
+)
 from slicebeam.errors import DataError
 
 # TensorFlow writes plain blocks. Some of the first published checkpoints have Snappy ones.
 _PLAIN, _SNAPPY = 0, 1
 # Snappy expands 3 bytes to at most 64, so a block that claims a higher ratio is damaged.
 MAX_EXPANSION = 22
-_TRAILER_BYTES = 5
+# How a plain block of one entry ends, before its checksum: one restart, at 0.
+_ONE_ENTRY_END = struct.pack("<IIB", 0, 1, _PLAIN)
+_CRC_BYTES = 4
 
 
 class Handle(NamedTuple):
@@ -29,7 +38,7 @@ class Handle(NamedTuple):
 
     @property
     def end(self) -> int:
-        return self.offset + self.size + _TRAILER_BYTES
+        return self.offset + self.size + TRAILER_BYTES
 
 
 class TableFile:
@@ -78,10 +87,22 @@ class TableFile:
             return memoryview(self.read(handle.offset + start, stop - start))
         return self.block(handle)[start:stop]
 
-    def _load(self, handle: Handle) -> memoryview:
-        stored = memoryview(self.read(handle.offset, handle.size + _TRAILER_BYTES))
-        if mask(crc32c(stored[:-4])) != int.from_bytes(stored[-4:], "little"):
+    def stored_block(self, handle: Handle) -> Iterator[bytes]:
+        """The block with its checksum, in parts that stay in the processor's cache. Damage shows only at the end."""
+        crc, end = 0, handle.end - _CRC_BYTES
+        for offset in range(handle.offset, end, BLOCK_BYTES):
+            yield (part := self.read(offset, min(BLOCK_BYTES, end - offset)))
+            crc = crc32c(part, crc)
+        self._check(handle, crc, stored := self.read(end, _CRC_BYTES))
+        yield stored
+
+    def _check(self, handle: Handle, crc: int, stored: bytes | memoryview) -> None:
+        if mask(crc) != int.from_bytes(stored, "little"):
             raise self.damaged(handle.offset, "this block's checksum does not match")
+
+    def _load(self, handle: Handle) -> memoryview:
+        stored = memoryview(self.read(handle.offset, handle.size + TRAILER_BYTES))
+        self._check(handle, crc32c(stored[:-_CRC_BYTES]), stored[-_CRC_BYTES:])
         content, compression = stored[: handle.size], stored[handle.size]
         if compression == _PLAIN:
             self._plain.add(handle)
@@ -129,6 +150,27 @@ class SSTableReader:
         if number < len(self._blocks) and (bounds := self._entries(self._blocks[number]).get(key)):
             return self.file.block_range(self._blocks[number], *bounds), self._blocks[number].offset
         raise self.file.damaged(self.start, "the table lacks an entry that it should have")
+
+    def own_block(self, key: bytes) -> Iterator[bytes] | None:
+        """The stored block of a large entry that has one to itself, if it is just as we would write it."""
+        number = bisect.bisect_left(self._last_keys, key)
+        # An object store charges for each read, so it gets one for the whole block.
+        if number == len(self._blocks) or filesystem.is_remote(self.file.path):
+            return None
+        block, head = self._blocks[number], varint(0) + varint(len(key))
+        # What is left for the value, and the varint of its size.
+        room = block.end - _CRC_BYTES - len(_ONE_ENTRY_END) - block.offset - len(head) - len(key)
+        size = room - len(varint(room))
+        head += varint(size) + key
+        if (
+            len(key) + size < OWN_BLOCK_BYTES
+            or size + len(varint(size)) != room
+            or self.file.read(block.offset, len(head)) != head
+            or self.file.read(block.offset + len(head) + size, len(_ONE_ENTRY_END)) != _ONE_ENTRY_END
+        ):
+            return None
+        self._counts[block] = 1
+        return self.file.stored_block(block)
 
     def verify(self) -> int:
         """Checks the blocks that have not been read yet. Returns the number of entries."""

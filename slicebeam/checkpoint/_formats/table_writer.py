@@ -20,6 +20,9 @@ from slicebeam._columns.wire import Buffer, varint
 MAGIC = bytes.fromhex("57fb808b247547db")
 FOOTER_BYTES = 48
 BLOCK_BYTES = 262_144
+# An entry of this size shares its block with no other.
+OWN_BLOCK_BYTES = 2 * BLOCK_BYTES
+TRAILER_BYTES = 5
 _RESTART_INTERVAL = 16
 
 
@@ -75,14 +78,7 @@ class SSTableWriter:
 
     def add(self, key: bytes, size: int, buffers: Iterable[Buffer]) -> int:
         """Adds a value of `size` bytes, given in buffers. Returns the offset at which it starts."""
-        if self._last_key is not None and key <= self._last_key:
-            raise ValueError(f"key {key!r} does not sort after {self._last_key!r}")
-        if len(key) + size >= 2 * BLOCK_BYTES:
-            self._flush()
-        if self._unindexed is not None:
-            self._index.append((_separator(self._last_key or b"", key), self._unindexed))
-            self._unindexed = None
-        self._last_key = key
+        self._start(key, len(key) + size >= OWN_BLOCK_BYTES)
         self._block.start_entry(key, size)
         start = self._block.written
         for buffer in buffers:
@@ -93,6 +89,15 @@ class SSTableWriter:
         if self._block.size >= BLOCK_BYTES:
             self._flush()
         return start
+
+    def add_block(self, key: bytes, stored: Iterable[Buffer]) -> None:
+        """Adds the finished block of one large entry, with its checksum, as another table has it."""
+        self._start(key, has_own_block=True)
+        size = 0
+        for buffer in stored:
+            self._file.write(buffer)
+            size += len(buffer)
+        self._unindexed = self._placed(size - TRAILER_BYTES)
 
     def finish(self) -> int:
         """Returns the table's size."""
@@ -108,15 +113,28 @@ class SSTableWriter:
         self._file.write(handles.ljust(FOOTER_BYTES - len(MAGIC), b"\0") + MAGIC)
         return self._block_offset + FOOTER_BYTES
 
+    def _start(self, key: bytes, has_own_block: bool) -> None:
+        if self._last_key is not None and key <= self._last_key:
+            raise ValueError(f"key {key!r} does not sort after {self._last_key!r}")
+        if has_own_block:
+            self._flush()
+        if self._unindexed is not None:
+            self._index.append((_separator(self._last_key or b"", key), self._unindexed))
+            self._unindexed = None
+        self._last_key = key
+
     def _flush(self) -> None:
         if self._block.entries:
             self._unindexed = self._close(self._block)
             self._block = _BlockWriter(self._file, _RESTART_INTERVAL)
 
     def _close(self, block: _BlockWriter) -> bytes:
-        size = block.finish()
+        return self._placed(block.finish())
+
+    def _placed(self, size: int) -> bytes:
+        """The handle of the block that has just been written."""
         handle = varint(self._block_offset) + varint(size)
-        self._block_offset += size + 5
+        self._block_offset += size + TRAILER_BYTES
         return handle
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from slicebeam._base.pickled_once import PickledOnce
 from slicebeam._base.sizes import BATCH_BYTES, BATCH_ROWS
 from slicebeam._base.text import plural, quote
 from slicebeam._columns import casting, packed_fields
@@ -36,7 +37,7 @@ Record = tuple[int, int, bytes]
 
 
 @dataclass(frozen=True)
-class ResultDecoder:
+class ResultDecoder(PickledOnce):
     """Decodes records into batches of these outputs.
 
     With `aligned`, every output of a record must have the same number of rows, and batches have origins. With
