@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from slicebeam._base.text import quote
 from slicebeam._columns.types import ValueType
@@ -19,7 +20,7 @@ from slicebeam.query._connectors.files import FileConnector
 from slicebeam.query._expressions.syntax import ExpressionError
 from slicebeam.query._interface.connector import Connector
 from slicebeam.query._interface.source import Declared, Source
-from slicebeam.query._sources.as_rows import as_rows, folder_types
+from slicebeam.query._sources.as_rows import as_rows, folder_types, is_known_name
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES
 
 # If so many files in a row cannot be opened, the fault is the job's or the source's, and not a few files'.
@@ -69,7 +70,9 @@ def open_query(job: Job, query: Query, inputs: Connector, saved: Sequence[Declar
         if opened.lacks_types:
             return opened
         with job._file.blaming(*query.location, operator.key):
-            return replace(opened, operator=operator.bind(keys, {query.number: opened.types}))
+            step = operator.bind(keys, {query.number: opened.types})
+            step.check_names(partial(is_known_name, opened.source, inputs.files))
+        return replace(opened, operator=step)
 
     stored = [Declared(name, name) for name in used if name not in IMPLICIT_TYPES]
     if query.declared or not stored:

@@ -1,7 +1,7 @@
 """What an operator provides: a step, chosen by a key of the job, that replaces one query's Dataset with another."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
@@ -163,6 +163,10 @@ class QueryOperator(Operator):
     @abstractmethod
     def rejects_files(cls, keys: Any) -> bool:
         """Whether a damaged file may be one reject. The types must then not depend on such a file."""
+
+    @abstractmethod
+    def check_names(self, is_known: Callable[[str], bool]) -> None:
+        """Raises a JobError for a new output's name that was likely meant as one of the query's outputs or columns."""
 
     @abstractmethod
     def reading(self, source: Source, max_rejected: int) -> Source:

@@ -316,6 +316,37 @@ def test_a_mistake_in_the_keys_is_named(project, keys, message):
     assert "queries.0.aggregate" in refusal and message in refusal
 
 
+@pytest.mark.parametrize("kind", ["parquet", "csv", "jsonl", "results", "output"])
+def test_contributors_in_place_of_contributor_is_refused(project, kind):
+    keys = {"by": ["word"], "contributors": "user", "min_contributors": 2}
+    texts = {"csv": "word,user\na,ann\n", "jsonl": '{"word": "a", "user": "ann"}\n'}
+    outputs = {"outputs": {"word": "string", "user": {"column": "who"}}} if kind == "output" else {}
+    if kind == "results":
+        project.write("data/a", word=["a"], user=["ann"])
+    else:
+        store(project, word=["a"], **{"who" if outputs else "user": ["ann"]})
+    if kind in texts:
+        (project.folder / "data" / "a").write_text(texts[kind])
+    assert 'change the key to "contributor"' in aggregate(project, keys, **outputs).refused(2)
+
+
+@pytest.mark.parametrize("more", [{"contributor": "_file"}, {"sum": {"total": "clients"}}])
+def test_contributors_may_take_a_stored_name_on_purpose(project, more):
+    for name in "ab":
+        store(project, name, word=["a"], clients=[5])
+    aggregate(project, {"by": ["word"], "contributors": "clients", "min_contributors": 2, **more}).export()
+    assert project.tensors()["clients"] == [2]
+
+
+def test_a_repair_that_changes_nothing_does_not_say_that_it_repairs(project):
+    report(project, "a", the=1)
+    report(project, "b", the=2)
+    project.export()
+    outcome = project.run("repair")
+    assert "nothing was changed" in outcome.stdout
+    assert "Checking 1 row" in outcome.stderr and "Repairing" not in outcome.stderr
+
+
 def test_a_query_takes_no_second_operator(project):
     store(project, id=[1], x=[0.5])
     aggregate(project, {"by": ["id"], "sum": {"total": "x"}})

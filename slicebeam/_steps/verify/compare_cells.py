@@ -71,7 +71,8 @@ class CompareCells(TableStage[Expected, Sequence[_Task], _Tally, Findings]):
         work, tasks = self._work, _sampled(list(self._tasks(given)), self._work.sample)
         tasks += [_Task(RowEncoder({}, (), 0), change, is_extra=True) for change in given.extra]
         if work.lease:
-            progress.start(work.lease.output, self.id, "Repairing", sum(task.rows for task in tasks))
+            # These are all the rows to compare. Which of them need mending is not known yet.
+            progress.start(work.lease.output, self.id, "Checking", sum(task.rows for task in tasks))
         # Workers share nothing, so under a rate limit one worker mends everything.
         return [tasks] if work.lease and work.settings.max_rows_per_second else [[task] for task in tasks]
 

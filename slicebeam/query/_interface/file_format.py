@@ -87,6 +87,10 @@ class Format(Protocol):
         """The span of a whole file, cut up if it is large."""
         return [span]
 
+    def first_names(self, files: Sequence[InputFile]) -> Collection[str]:
+        """The columns of the first records, for a format whose `open_format` may report only the declared ones."""
+        return ()
+
     def stated_types(self, columns: Sequence[str]) -> Mapping[str, pa.DataType] | None:
         """The Arrow types in which `read` gives these columns, if they are known without reading."""
         return None

@@ -1,13 +1,15 @@
 """Adapts an open source so that its outputs line up as rows, without reading its input again."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from slicebeam._columns.types import Output, ValueType
+from slicebeam.errors import DataError
 from slicebeam.query._formats.records.items import FILES
 from slicebeam.query._formats.records.result_decoder import ResultDecoder
-from slicebeam.query._formats.records.results import ResultsSource
-from slicebeam.query._interface.source import Declared, Source
+from slicebeam.query._formats.records.results import ResultsSource, vector_types
+from slicebeam.query._interface.source import Declared, InputFile, Source
 from slicebeam.query._sources.computed import ComputedSource
 from slicebeam.query._sources.implicit import IMPLICIT_TYPES, WithImplicitColumns, implicit_output
 from slicebeam.query._sources.tabular import TabularSource
@@ -86,6 +88,19 @@ def reads_reports(source: Source) -> bool:
     if isinstance(source, ResultsSource):
         return isinstance(source.items, type(FILES))
     return isinstance(source, TabularSource) and not source.knows_rows
+
+
+def is_known_name(source: Source, files: Sequence[InputFile], name: str) -> bool:
+    """Whether an output or a stored column has this name, as far as the input's first records tell."""
+    if any(output.name == name for output in source.outputs):
+        return True
+    stored = _innermost(source)
+    with suppress(DataError):  # Damage is reported when the run reads it.
+        if isinstance(stored, TabularSource):
+            return name in stored.seen or name in stored.format.first_names(files)
+        if isinstance(stored, ResultsSource) and reads_reports(stored):
+            return name in vector_types(stored, files, ())
+    return False
 
 
 def _innermost(source: Source) -> Source:

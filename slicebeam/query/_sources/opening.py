@@ -73,7 +73,7 @@ def open_source(
         """`sought` are the columns that the query's SQL names, or None if it has no SQL."""
         if table:
             reader, columns = table(with_sought(request, sought or (), unless_typed=True))
-            return TabularSource(reader, choose_outputs(request, columns)), columns
+            return TabularSource(reader, choose_outputs(request, columns), seen=frozenset(columns)), columns
         if direct:
             return ResultsSource(items, DirectDecoder(direct)), {}
         if not first and any(one.is_list or one.type == "json" for one in from_files or ()):
@@ -120,6 +120,7 @@ def _open_tabular(format: str, request: OpenRequest, sought: Sequence[str]) -> t
             name: kind for name in folders if isinstance(kind := stored.get(name, folders[name]), ValueType)
         },
         unstored=frozenset(folders.keys() - stored.keys()),
+        seen=frozenset(every),
     )
     typed = [one for one in request.declared or () if one.type and one.column in sought]
     return source, as_declared(every, typed, source, traits.stores_text)

@@ -33,6 +33,8 @@ class TabularSource:
     unstored: frozenset[str] = frozenset()
     # False leaves each column as it is stored, for a source that filters the rows first.
     converts: bool = True
+    # Every column that was seen while the input was opened, whether or not it is read.
+    seen: frozenset[str] = frozenset()
 
     def split(self, shard: Shard, shard_bytes: int) -> list[Shard]:
         return [(span,) for span in self.format.split(shard[0], shard_bytes)] if len(shard) == 1 else [shard]

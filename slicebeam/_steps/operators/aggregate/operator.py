@@ -1,7 +1,7 @@
 """`aggregate` as an operator: how its query is read, and its stages."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Self
@@ -22,6 +22,7 @@ from slicebeam._steps.operators.aggregate.withholding import Withholding, withho
 from slicebeam._steps.plan import Plan
 from slicebeam._steps.stage import Flow
 from slicebeam.bigtable._layout.row_layout import Columns, Fault
+from slicebeam.errors import JobError
 from slicebeam.query._interface.source import Source
 from slicebeam.query._sources.as_rows import as_rows, reads_reports
 
@@ -65,6 +66,20 @@ class AggregateOperator(QueryOperator):
     @property
     def row_types(self) -> dict[str, ValueType]:
         return self.grouping.types
+
+    def check_names(self, is_known: Callable[[str], bool]) -> None:
+        """`contributors: user` in place of `contributor: user` would let one person's files pass the threshold."""
+        keys, name = self.keys, self.keys.contributors
+        if name is None or keys.min_contributors == 1 or "contributor" in keys.model_fields_set:
+            return
+        # A column that is added up is a number, and does not tell who gave a row.
+        if name not in (*keys.sum.values(), *keys.mean.values()) and is_known(name):
+            raise JobError(
+                f'"contributors" names a new output, but the input already has {quote(name)}, '
+                "and the threshold would count files.\n"
+                'If that tells who gave a row, change the key to "contributor". '
+                'To count files, add "contributor: _file".'
+            )
 
     def reading(self, source: Source, max_rejected: int) -> Source:
         keys = self.keys

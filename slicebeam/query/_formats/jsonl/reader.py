@@ -13,11 +13,11 @@ from slicebeam._columns.batch import OnReject, Place, Reject
 from slicebeam._columns.types import ARROW_TYPES, Output, ValueType
 from slicebeam.query._formats.jsonl import by_block, by_line
 from slicebeam.query._formats.jsonl.records import Records, lines_before, read_records
-from slicebeam.query._formats.jsonl.survey import find_columns
+from slicebeam.query._formats.jsonl.survey import find_columns, first_names
 from slicebeam.query._formats.text.lines import open_lines
 from slicebeam.query._formats.text.times import iso_times
 from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequest, RawBatch
-from slicebeam.query._interface.source import Span
+from slicebeam.query._interface.source import InputFile, Span
 
 # Outputs that share a column get it in the last of their types here, which `casting` then converts.
 _SHARED_ORDER = ("json", "bytes", "string", "bool", "float", "int32", "int64", "uint64", "double")
@@ -46,6 +46,9 @@ class JsonLinesFormat(Format):
                 spans[-1:] = [replace(spans[-1], stop=start), Span(span.file, start, None, count)]
             count += len(records)
         return spans
+
+    def first_names(self, files: Sequence[InputFile]) -> Collection[str]:
+        return first_names(files)
 
     def read(self, span: Span, outputs: Sequence[Output], on_reject: OnReject) -> Iterator[RawBatch]:
         ordered = sorted(outputs, key=lambda output: _SHARED_ORDER.index(output.type.name))

@@ -1,6 +1,7 @@
 """Finds the columns of JSON Lines files, and their types."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 import pyarrow as pa
 
@@ -15,7 +16,7 @@ from slicebeam.query._interface.file_format import (
     OpenRequest,
     Unusable,
 )
-from slicebeam.query._interface.source import Span
+from slicebeam.query._interface.source import InputFile, Span
 
 _FIRST_BYTES = 16 << 10
 # Arrow fills in a null for each key that a record lacks, which is too much where keys are many and rare.
@@ -50,6 +51,14 @@ def find_columns(request: OpenRequest) -> ColumnTypes:
             "{}: no line holds a JSON object with keys. On the first, {}.\n{}".format(*first_fault)
         )
     return _types(root, request)
+
+
+def first_names(files: Sequence[InputFile]) -> set[str]:
+    """The columns of the first block."""
+    root = Values(0)
+    for _, records in islice(_blocks(OpenRequest(files, None)), 1):
+        _see(root, records, set())
+    return {name for name, _ in root.columns()} if root.fields else set()
 
 
 def _blocks(request: OpenRequest) -> Iterator[tuple[str, Records]]:
