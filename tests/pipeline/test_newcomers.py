@@ -86,7 +86,7 @@ def test_a_null_is_not_reported_as_a_deletion(exported):
 
 def test_status_after_a_whole_export_has_nothing_waiting_and_no_present_failure(exported):
     labels = [line.split("  ")[1] for line in exported[0].run("status").stdout.splitlines()[1:4]]
-    assert labels == ["published", "each run", "past failures"]
+    assert labels == ["latest run", "each run", "past failures"]
 
 
 def test_every_report_names_a_table_alike_and_pads_no_line(exported, monkeypatch):

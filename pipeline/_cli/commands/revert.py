@@ -24,6 +24,6 @@ def run(arguments: Namespace) -> Answer:
         )
     summary = {
         "table": table,
-        "published": result["published"] or "none",
+        "latest run": result["published"] or "none",
     }
     return Answer(result, facts(f"Reverted run {result['run_id']}.", summary))

@@ -47,7 +47,7 @@ def run(arguments: Namespace) -> Answer:
     failures = state.failures[-_SHOWN_FAILURES:]
     overtaken = [one for one in failures if _is_overtaken(one, state)]
     summary = {
-        "published": state.latest.run_id if state.latest else "none",
+        "latest run": state.latest.run_id if state.latest else "none",
         "read as": ", ".join(one.name for one in state.publications) or None,
         "held by": describe(lease) if lease else None,
         "unfinished": None if lease else _shown_unfinished(state),
@@ -66,7 +66,7 @@ def run(arguments: Namespace) -> Answer:
 
 def _shown_unfinished(state: State) -> str | None:
     if state.unpurged_run:
-        return "Readers may not see the published run yet; the next export finishes it"
+        return "Readers may not see the latest run yet; the next export finishes it"
     return "the next export finishes it" if state.is_unfinished else None
 
 

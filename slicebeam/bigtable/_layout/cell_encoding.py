@@ -31,7 +31,7 @@ def check_type(kind: ValueType, subject: str = "the column") -> None:
     if kind.is_text and kind.width is not None:
         raise JobError(
             f"{subject} is {kind}, and a cell cannot hold several strings.\n"
-            'Give it "list: true" in place of its width, or leave it out of the cells.'
+            'Under "outputs", give it "list: true" and no width. Or leave it out of the cells.'
         )
 
 
