@@ -33,7 +33,7 @@ for view in store.list_feature_views():
     with open(f"{repository}/{view.name}.yaml", "w") as job, contextlib.redirect_stdout(job):
         runpy.run_path(script, run_name="__main__")
 """
-# Prints, for each request, the values with their statuses and event times.
+# Prints, for each feature, its values with their statuses and event times.
 SERVE = """
 import pickle, sys
 from feast import FeatureStore
@@ -41,7 +41,9 @@ from feast import FeatureStore
 store = FeatureStore(sys.argv[1])
 for features, entities in pickle.load(sys.stdin.buffer):
     answer = store.get_online_features(features, entities)
-    print(answer.to_dict(), [(one.statuses, one.event_timestamps) for one in answer.proto.results])
+    results = dict(zip(answer.proto.metadata.feature_names.val, answer.proto.results))
+    for name, values in sorted(answer.to_dict().items()):
+        print(name, values, results[name].statuses, [one.ToJsonString() for one in results[name].event_timestamps])
 """
 
 
@@ -81,7 +83,9 @@ def test_feast_serves_the_same_after_an_export(emulator, tmp_path, key_version):
         return run(*python, "-c", first + SERVE, repository, script, given=pickle.dumps(requests))
 
     expected = served(MATERIALIZE)
-    assert "NOT_FOUND" not in expected and "'count': [1, 2, 3]" in expected and "'count': [4, 5]" in expected
+    assert all(
+        line in expected for line in ("count [1, 2, 3]", "count [4, 5]", "bool [False, True, True, None")
+    )
 
     for view in VIEWS:
         job = yaml.safe_load((repository / f"{view.name}.yaml").read_text())
