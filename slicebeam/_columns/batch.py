@@ -26,6 +26,11 @@ class Place:
         record = "" if self.record is None else f", record {self.record}"
         return self.file + record + ("" if self.row is None else f", row {self.row}")
 
+    @property
+    def number(self) -> int | None:
+        """The row's index in its file, whether the format calls it a row or a record."""
+        return self.record if self.row is None else self.row
+
 
 @dataclass(frozen=True)
 class Reject:
@@ -45,6 +50,8 @@ class Reject:
 
 # Takes each reject, and either sets it aside or raises its error.
 OnReject = Callable[[Reject], None]
+# By a row's index in its batch: why it is to be rejected, and the remedy.
+Faults = dict[int, tuple[str, str]]
 
 
 def refuse(reject: Reject) -> None:
@@ -80,6 +87,12 @@ class Batch:
         columns = {name: column[start:stop] for name, column in self.columns.items()}
         return Batch(columns, self.files, None if self.origins is None else self.origins[start:stop])
 
+    def rejecting(self, faults: Faults, on_reject: OnReject) -> "Batch":
+        """Rejects the faulty rows, and returns the others."""
+        for index in sorted(faults):
+            on_reject(Reject(self.place(index), *faults[index]))
+        return self.without(faults)
+
     def without(self, rows: Collection[int]) -> "Batch":
         if not rows:
             return self
@@ -95,6 +108,13 @@ class Batch:
         mask = arrays.from_numpy(keep)
         columns = {name: column.filter(mask) for name, column in self.columns.items()}
         return Batch(columns, self.files, self.origins.compress(keep, axis=0), self.filtered)
+
+
+def origins_of(file: int, numbers: NDArray[np.int64], are_records: bool = False) -> NDArray[np.int64]:
+    """A batch's `origins`, for the rows or the records of one file."""
+    origins = np.full((len(numbers), 3), -1, np.int64)
+    origins[:, 0], origins[:, 1 if are_records else 2] = file, numbers
+    return origins
 
 
 def rebatch(batches: Iterable[Batch], most_rows: int = BATCH_ROWS) -> Iterator[Batch]:

@@ -71,6 +71,17 @@ def parts(data: Buffer, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> p
     return from_offsets(bounds, data).take(arrays.from_numpy(np.arange(1, len(bounds), 2)))
 
 
+def grouped(items: pa.Array, splits: NDArray[np.int64]) -> pa.Array:
+    """Row i is the items from `splits[i]` to before `splits[i + 1]`, back to back. Nothing is copied."""
+    return from_offsets(offsets(items)[splits], data(items))
+
+
+def numbers_at_every_byte(data: Buffer, dtype: str | np.dtype[Any], spare: int = 0) -> NDArray[Any]:
+    """Element i is the number that starts at byte i, up to `spare` bytes past the end. Zeros follow the data."""
+    padded = np.append(np.frombuffer(data, np.uint8), np.zeros(spare + np.dtype(dtype).itemsize, np.uint8))
+    return np.ndarray(len(data) + spare + 1, dtype, padded, strides=(1,))
+
+
 def is_utf8(column: pa.Array) -> bool:
     try:
         column.cast(pa.large_string())

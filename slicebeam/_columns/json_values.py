@@ -130,7 +130,7 @@ def _single_values(values: pa.Array) -> Encoded:
     kind = ValueType.of(values)
     if kind.is_text:
         return json_text.quoted(json_text.to_base64(values) if kind.name == "bytes" else values), {}
-    if kind.name not in ("float", "double"):
+    if not kind.is_float:
         return values.cast(pa.large_string()).view(pa.large_binary()), {}
     numbers = arrays.to_numpy(values)
     misfits = {

@@ -59,6 +59,10 @@ class ValueType:
         return self.name in ("int32", "int64", "uint64")
 
     @property
+    def is_float(self) -> bool:
+        return self.name in ("float", "double")
+
+    @property
     def arrow(self) -> pa.DataType:
         value = ARROW_TYPES[self.name]
         if self.is_list:

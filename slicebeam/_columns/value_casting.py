@@ -80,9 +80,8 @@ def _numbers(values: NDArray[Any], dtype: np.dtype[Any]) -> tuple[NDArray[Any], 
     """Returns the converted values, and which of them survived the conversion."""
     with np.errstate(all="ignore"):
         converted = values.astype(dtype)
-        if (
-            values.dtype.kind == dtype.kind == "f"
-        ):  # Rounding a double is accepted, but not making it infinite.
+        # Rounding a double is accepted, but not making it infinite.
+        if values.dtype.kind == dtype.kind == "f":
             return converted, np.isinf(converted) == np.isinf(values)
         fits = (converted.astype(values.dtype) == values) & ((converted < 0) == (values < 0))
     # Beyond an integer type's range, a cast may saturate and so seem to come back.

@@ -287,6 +287,12 @@ def test_a_duckdb_file_that_is_open_for_writing_is_unavailable(tmp_path):
         assert "it is open elsewhere" in Project(tmp_path, queries=[keys]).refused(4)
 
 
+def test_a_damaged_duckdb_file_is_not_taken_for_a_locked_one_by_its_name(tmp_path):
+    (tmp_path / "clock.duckdb").write_bytes(bytes(8) + b"DUCK" + bytes(100))
+    with pytest.raises(DataError, match="Restore the file"):
+        Read(source=f"duckdb:{tmp_path}/clock.duckdb", sql="SELECT 1")
+
+
 def test_a_sum_beyond_int64_and_csv_options_get_a_remedy_that_works(tmp_path):
     keys = write_duckdb(pa.table({"n": [2**63 - 1] * 2}), tmp_path) | {
         "sql": "SELECT sum(n) AS n FROM source"

@@ -150,14 +150,14 @@ def _checks(draft: Draft) -> Iterator[str]:
     yield "#   schema: additive"
     outputs = [one for one in draft.outputs if one.name not in (*draft.key.fields, "*") and draft.rows]
     # Floats have the most ways to go wrong.
-    outputs.sort(key=lambda one: (one.type.name not in ("float", "double"), one.type.is_text))
+    outputs.sort(key=lambda one: (not one.type.is_float, one.type.is_text))
     if outputs:
         yield "#   outputs:"
     for output in outputs[:_SUGGESTED_OUTPUTS]:
         found = draft.statistics[output.name]
         checks = [f"max_null: {min(math.ceil(100 * found.nulls / draft.rows) + 5, 100)}%"]
         checks += ["min: 0"] * (found.has_finite and found.least >= 0 and not found.negative_infinities)
-        is_finite = output.type.name in ("float", "double") and not (found.nans or found.infinities)
+        is_finite = output.type.is_float and not (found.nans or found.infinities)
         checks += ["finite: true"] * is_finite
         yield f"#     {_scalar(output.name)}: {{{', '.join(checks)}}}"
 

@@ -24,8 +24,8 @@ class _Tasks:
         self.results: dict[int, object] = {}
         # Set once no task is left for a worker.
         self.exhausted = threading.Event()
-        self._for_anyone = deque(number for number, is_so in enumerate(portable) if is_so)
-        self._for_launcher = deque(number for number, is_so in enumerate(portable) if not is_so)
+        self._for_anyone = deque(number for number, is_portable in enumerate(portable) if is_portable)
+        self._for_launcher = deque(number for number, is_portable in enumerate(portable) if not is_portable)
         self._end, self._with_workers = len(portable), 0
         self._changed = threading.Condition()
 
@@ -35,14 +35,16 @@ class _Tasks:
             self._with_workers += number is not None
             return number
 
-    def from_worker(self, number: int, *result: object) -> None:
-        """With no result, the task is left to the launcher."""
+    def done_by_worker(self, number: int, result: object) -> None:
         with self._changed:
             self._with_workers -= 1
-            if result:
-                self.results[number] = result[0]
-            else:
-                self._for_launcher.append(number)
+            self.results[number] = result
+            self._changed.notify()
+
+    def leave_to_launcher(self, number: int) -> None:
+        with self._changed:
+            self._with_workers -= 1
+            self._for_launcher.append(number)
             self._changed.notify()
 
     def for_launcher(self) -> int | None:
@@ -130,13 +132,13 @@ class Pool:
                     return
             while (number := queue.for_worker()) is not None:
                 try:
-                    queue.from_worker(number, worker.work(stage, tasks[number]))
+                    queue.done_by_worker(number, worker.work(stage, tasks[number]))
                 except TaskFailedError:
-                    queue.from_worker(number)
+                    queue.leave_to_launcher(number)
         except Exception:  # Whatever it was, the launcher must not wait for this worker.
             self._kill(slot)
             if number is not None:
-                queue.from_worker(number)
+                queue.leave_to_launcher(number)
             if not self._is_closed:
                 run_warnings.log(
                     ["A worker process has died, perhaps for lack of memory. The others do its work."]

@@ -22,13 +22,13 @@ def to_binary(splits: NDArray[np.int64], items: pa.Array, kind: ValueType) -> pa
     """`items` has each value as a cell of its own would hold it."""
     if kind.is_text:
         items = byte_strings.join(byte_strings.from_rows(byte_strings.sizes(items).astype(_LENGTH)), items)
-    return byte_strings.from_offsets(byte_strings.offsets(items)[splits], byte_strings.data(items))
+    return byte_strings.grouped(items, splits)
 
 
 def to_text(splits: NDArray[np.int64], items: pa.Array, kind: ValueType) -> pa.Array:
     if kind.is_text:
         items = json_text.quoted(json_text.to_base64(items) if kind.name == "bytes" else items)
-    elif kind.name in ("float", "double") and b"n" in bytes(byte_strings.data(items)):
+    elif kind.is_float and b"n" in bytes(byte_strings.data(items)):
         # JSON has no words for these. Python, Jackson and Arrow all read JavaScript's.
         items = pc.replace_substring(pc.replace_substring(items, "nan", "NaN"), "inf", "Infinity")
     return json_text.joined(splits, items)
@@ -58,8 +58,7 @@ def strings_from_binary(cells: pa.Array, kind: ValueType) -> pa.Array:
 
 def _find_lengths(data: memoryview, bounds: NDArray[np.int64]) -> NDArray[np.int64]:
     """Where each string's length stands. Each step passes one string in every cell that has more."""
-    padded = np.append(np.frombuffer(data, np.uint8), np.zeros(_LENGTH.itemsize, np.uint8))
-    lengths = np.ndarray(len(data) + 1, _LENGTH, padded, strides=(1,))
+    lengths = byte_strings.numbers_at_every_byte(data, _LENGTH)
     found, at, ends = [], bounds[:-1], bounds[1:]
     while True:
         if (at > ends).any():

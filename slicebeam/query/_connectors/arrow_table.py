@@ -14,13 +14,12 @@ from slicebeam._columns.batch import OnReject
 from slicebeam._columns.types import Output
 from slicebeam.errors import JobError
 from slicebeam.query._formats.arrow_columns import (
-    column_type,
     column_types,
     fields_of,
     leaf_columns,
     leaf_types,
+    with_stated_types,
 )
-from slicebeam.query._formats.common_type import ONLY_NULLS
 from slicebeam.query._interface.connector import Connector, Split
 from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequest, RawBatch
 from slicebeam.query._interface.source import Declared, InputFile, Source, Span
@@ -100,13 +99,9 @@ class TableConnector(Connector):
 
     def _open_format(self, request: OpenRequest) -> tuple[Format, ColumnTypes]:
         sample = self.sample if self.finds_widths or request.thorough else lambda _: ()
-        columns = column_types(self.schema, request, sample, self.place)
-        if not self.finds_widths:  # Lists that were not looked at may have any length.
-            columns |= {
-                name: column_type(arrow, lambda: 0)
-                for name, arrow in leaf_types(self.schema, self.place).items()
-                if columns.get(name) == ONLY_NULLS
-            }
+        columns: ColumnTypes = column_types(self.schema, request, sample, self.place)
+        if not self.finds_widths:
+            columns = with_stated_types(columns, leaf_types(self.schema, self.place))
         used = columns if request.declared is None else [one.column for one in request.declared]
         return _TableFormat(self.reader, self.schema, fields_of(self.schema, used)), columns
 

@@ -40,9 +40,8 @@ class CopiedFrame:
     size: int
 
     def connect(self, spec: SourceSpec) -> FrameConnector:
-        for key in ("format", "sql", "version", "labels"):
-            if getattr(spec, key) not in (None, {}):
-                raise JobError(f"{quote(key)} is not for a dataframe.\nRemove it.")
+        if key := spec.first_given("format", "sql", "version", "labels"):
+            raise JobError(f"{quote(key)} is not for a dataframe.\nRemove it.")
         split = Split(_place(self.name), self.name, self.size, 0, detail=self.parts)
         return FrameConnector(spec, [split], split.path, self.schema, _PartReader())
 

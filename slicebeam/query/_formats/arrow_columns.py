@@ -1,7 +1,7 @@
 """Our columns in Arrow data of any origin: their names, their types, and the widths of their lists."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,7 @@ from slicebeam._columns import arrays, casting
 from slicebeam._columns.types import ValueType
 from slicebeam.errors import DataError
 from slicebeam.query._formats.common_type import ONLY_NULLS
-from slicebeam.query._interface.file_format import MAX_NESTING, OpenRequest, Unusable
+from slicebeam.query._interface.file_format import MAX_NESTING, ColumnTypes, OpenRequest, Unusable
 
 TWICE = Unusable("shares its name with another column")
 # Of lists that have another length than the commonest: up to this share are damaged vectors, and are rejected.
@@ -70,6 +70,14 @@ def column_type(
         return ValueType(name)
     found = arrow.list_size if pa.types.is_fixed_size_list(arrow) else width()
     return ONLY_NULLS if found is None else ValueType(name, found or None, is_list=not found)
+
+
+def with_stated_types(columns: ColumnTypes, stated: Mapping[str, pa.DataType]) -> ColumnTypes:
+    """A column in which no value was seen takes the type that its table states. A list may then have any length."""
+    return {
+        name: column_type(stated[name], lambda: 0) if kind == ONLY_NULLS and name in stated else kind
+        for name, kind in columns.items()
+    }
 
 
 def list_width(columns: Iterable[pa.Array], request: OpenRequest) -> int | None:

@@ -93,12 +93,12 @@ def _parsed(value: bytes, kind: ValueType) -> pa.Array | None:
     if whole := (_WHOLE_NUMBER if kind.is_integer else _INTEGER).fullmatch(value):
         number = int(whole[1])
         # Some writers spell a large double without an exponent: as its shortest digits and then zeros, or in full.
-        is_large_real = kind.name in ("float", "double") and abs(number) > 2**53
+        is_large_real = kind.is_float and abs(number) > 2**53
         if is_large_real and number in (real_number := float(number), Decimal(repr(real_number))):
             return arrays.from_numpy(np.array([real_number]))
         dtype = np.int64 if number < 2**63 else np.uint64
         return arrays.from_numpy(np.array([number], dtype)) if -(2**63) <= number < 2**64 else None
-    if kind.name in ("float", "double") and (real := _REAL_NUMBER.fullmatch(value)):
+    if kind.is_float and (real := _REAL_NUMBER.fullmatch(value)):
         overflows = real["digits"] and math.isinf(float(value))
         return None if overflows else arrays.from_numpy(np.array([float(value)]))
     return iso_times(text_column([value.decode(errors="replace")])) if kind.name == "int64" else None

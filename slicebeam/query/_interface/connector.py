@@ -39,6 +39,11 @@ class SourceSpec:
     def resolve(self, path: str) -> str:
         return filesystem.resolve(path, self.folder)
 
+    def first_given(self, *keys: str) -> str | None:
+        """The first of these keys of a query that the job sets."""
+        values = {**vars(self), "csv": self.options}
+        return next((key for key in keys if values[key] not in (None, {})), None)
+
 
 @dataclass(unsafe_hash=True)
 class Split(InputFile):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from slicebeam._base.text import quote
 from slicebeam._columns import arrays
-from slicebeam._columns.batch import OnReject
+from slicebeam._columns.batch import Faults, OnReject, Place, Reject
 from slicebeam._columns.types import Output, ValueType
 from slicebeam.query._interface.source import Declared, InputFile, Span
 
@@ -61,11 +61,22 @@ class RawBatch:
     columns: Mapping[str, pa.Array]
     numbers: NDArray[np.int64]
 
+    def rejecting(self, faults: Faults, path: str, on_reject: OnReject) -> "RawBatch":
+        """Rejects the faulty rows, and returns the others."""
+        for index in sorted(faults):
+            on_reject(Reject(Place(path, row=int(self.numbers[index])), *faults[index]))
+        return self.without(faults)
+
     def without(self, rows: Collection[int]) -> "RawBatch":
         if not rows:
             return self
         keep = np.ones(len(self.numbers), bool)
         keep[list(rows)] = False
+        return self.only(keep)
+
+    def only(self, keep: NDArray[np.bool_]) -> "RawBatch":
+        if keep.all():
+            return self
         mask = arrays.from_numpy(keep)
         return RawBatch(
             {name: column.filter(mask) for name, column in self.columns.items()}, self.numbers[keep]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from slicebeam._base.sizes import BATCH_BYTES, BATCH_ROWS
 from slicebeam._base.text import quote
 from slicebeam._columns import arrays, casting
-from slicebeam._columns.batch import Batch, OnReject, Place, Reject, decoded_bytes
+from slicebeam._columns.batch import Batch, Faults, OnReject, Place, Reject, decoded_bytes
 from slicebeam._columns.types import Output
 from slicebeam.errors import DataError
 from slicebeam.query._expressions import engine
@@ -19,7 +19,7 @@ from slicebeam.query._expressions.evaluation import Evaluator, Expression
 from slicebeam.query._expressions.inputs import Input, input_table
 from slicebeam.query._formats import memory
 from slicebeam.query._interface.source import Shard, Source, Span
-from slicebeam.query._sources.tabular import cast_output
+from slicebeam.query._sources.converting import converted
 
 # A query costs about as much as 50,000 rows do, so batches are run together: up to this many, or BATCH_BYTES.
 _JOINED_ROWS, _JOINED_BATCHES = 20 * BATCH_ROWS, 500
@@ -57,7 +57,8 @@ class ComputedSource:
                 batches = (_filtered(batch, holds) for batch, holds in self.judge(batches, on_reject))
             for batch, results in self._with_results(batches, list(self.expressions.values()), on_reject):
                 columns = {**batch.columns, **dict(zip(self.expressions, results, strict=True))}
-                yield self._convert(replace(batch, columns=columns), on_reject)
+                whole = replace(batch, columns=columns)
+                yield converted(whole, self.outputs, on_reject, self.lacks_uint64, computed=self.expressions)
         except MemoryError as error:
             memory.raise_at(Place(shard[0].file.path), error)
         if unless_filtered.filtered:
@@ -87,8 +88,7 @@ class ComputedSource:
         self, batch: Batch, inputs: Iterable[Input], on_reject: OnReject
     ) -> tuple[Batch, pa.Table]:
         """The rows whose inputs fit their types, and those inputs."""
-        columns: dict[str, pa.Array] = {}
-        causes: dict[int, str] = {}
+        columns, faults = {}, Faults()
         for one in inputs:
             try:
                 columns[one.column], misfits = one.convert(batch.columns[one.name], self.lacks_uint64)
@@ -97,31 +97,10 @@ class ComputedSource:
                     f"{batch.place(0).file}: column {quote(one.column)} {mismatch}, but the query's SQL took it "
                     f"for {one.type}, from other rows.\nStore it with one type, or export this file apart."
                 ) from None
-            causes = {row: f"column {quote(one.column)} {cause}" for row, cause in misfits.items()} | causes
-        for row in sorted(causes):
-            on_reject(Reject(batch.place(row), causes[row], "Correct the value."))
-        fitting = batch.without(causes)
-        return fitting, input_table(replace(batch, columns=columns).without(causes).columns, fitting.rows)
-
-    def _convert(self, batch: Batch, on_reject: OnReject) -> Batch:
-        columns = {}
-        misfits: dict[int, tuple[str, str]] = {}
-        for output in self.outputs:
-            expression = self.expressions.get(output.name)
-            subject = f"output {quote(output.name)}" if expression else f"column {quote(output.column)}"
-            try:
-                columns[output.name], found = cast_output(
-                    batch.columns[output.name], output, subject, self.lacks_uint64 and not expression
-                )
-            except casting.Mismatch as mismatch:
-                raise DataError(
-                    f"{batch.place(0).file}: output {quote(output.name)} is {output.type}, but {subject} "
-                    f'{mismatch}.\nCorrect its type under "outputs", or export this file apart.'
-                ) from None
-            misfits = found | misfits
-        for row in sorted(misfits):
-            on_reject(Reject(batch.place(row), *misfits[row]))
-        return replace(batch, columns=columns).without(misfits)
+            for row, cause in misfits.items():
+                faults.setdefault(row, (f"column {quote(one.column)} {cause}", "Correct the value."))
+        fitting = batch.rejecting(faults, on_reject)
+        return fitting, input_table(replace(batch, columns=columns).without(faults).columns, fitting.rows)
 
 
 class _UnlessFiltered:
@@ -143,11 +122,14 @@ class _UnlessFiltered:
         if self._source.where_inputs and not reject.whole_record and place.file in self._spans:
             if place.file != self._path:
                 self._path, self._rows = place.file, self._filtered_rows(self._spans[place.file])
-            row = place.record if place.row is None else place.row
-            if row is not None and row in self._rows[np.searchsorted(self._rows, row) :][:1]:
+            if place.number is not None and self._is_filtered(place.number):
                 self.filtered += 1
                 return
         self._on_reject(reject)
+
+    def _is_filtered(self, row: int) -> bool:
+        at = np.searchsorted(self._rows, row)
+        return bool(at < len(self._rows) and self._rows[at] == row)
 
     def _filtered_rows(self, span: Span) -> NDArray[np.int64]:
         assert self._source.where_inputs

@@ -72,7 +72,7 @@ class _RowCount:
         return self.count
 
     def reject(self, reject: Reject) -> None:
-        number = reject.place.record if reject.place.row is None else reject.place.row
+        number = reject.place.number
         self.count = max(self.count, 0 if number is None else number + 1)
         self._on_reject(reject)
 

@@ -3,23 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
 
 from slicebeam._base.sizes import BATCH_BYTES
 from slicebeam._base.text import quote
-from slicebeam._columns import casting, layouts
-from slicebeam._columns.arrays import validity
-from slicebeam._columns.batch import Batch, OnReject, Place, Reject
+from slicebeam._columns import layouts
+from slicebeam._columns.batch import Batch, OnReject, Place, origins_of
 from slicebeam._columns.types import Output, ValueType
 from slicebeam.errors import DataError
 from slicebeam.query._formats import empty_files, memory
 from slicebeam.query._formats.partition_folders import PartitionValues, partition_column, partitions
 from slicebeam.query._interface.file_format import Format, RawBatch
 from slicebeam.query._interface.source import OR_OPTIONAL, Shard
-
-_UNFIT = 'Correct the value, or under "outputs" give the column a type that holds it or leave it out.'
-_REQUIRED = 'Fill it in, remove "required", or set such rows aside with max_rejected.'
+from slicebeam.query._sources.converting import converted
 
 
 @dataclass(frozen=True)
@@ -65,70 +61,35 @@ class TabularSource:
         on_reject: OnReject,
     ) -> Batch:
         numbers = raw.numbers[rows]
-        origins = np.full((len(numbers), 3), -1, np.int64)
-        origins[:, 0], origins[:, 1 if self.format.has_records else 2] = file, numbers
-        columns = {}
-        misfits: dict[int, tuple[str, str]] = {}
+        columns, folder_values = {}, {}
         for output in self.outputs:
-            subject = f"column {quote(output.column)}"
-            is_stored = self._is_stored(output.column, raw)
-            if is_stored:
-                stored = raw.columns[output.column][rows]
+            if self._is_stored(output.column, raw):
+                columns[output.name] = raw.columns[output.column][rows]
             elif output.column in folders:
-                stored = partition_column(folders[output.column], output.type, len(numbers))
+                folder_values[output.name] = folders[output.column]
+                columns[output.name] = partition_column(folders[output.column], output.type, len(numbers))
             elif output.optional:
-                stored = pa.nulls(len(numbers))
+                columns[output.name] = pa.nulls(len(numbers))
             else:
                 raise DataError(
-                    f"{files[file]}: there is no {subject}.\n"
+                    f"{files[file]}: there is no column {quote(output.column)}.\n"
                     'Add it to this file, export the file apart, or leave the column out under "outputs". '
                     + OR_OPTIONAL
                 )
-            if not self.converts:
-                columns[output.name] = layouts.plain(stored)
-                continue
-            try:
-                columns[output.name], found = cast_output(stored, output, subject, self.format.lacks_uint64)
-            except casting.Mismatch as mismatch:
-                cause = (
-                    f"{subject} {mismatch}"
-                    if is_stored
-                    else f"its folder has {quote(folders[output.column] or '')}"
-                )
-                raise DataError(
-                    f"{files[file]}: output {quote(output.name)} is {output.type}, but {cause}.\n"
-                    'Correct its type under "outputs", or export this file apart.'
-                ) from None
-            misfits = found | misfits
         if not raw.columns and not self.knows_rows:
             raise DataError(
                 f"{files[file]}: it holds none of the query's tensors, so its number of rows is unknown.\n"
                 'Add one that every file holds under "outputs".'
             )
+        origins = origins_of(file, numbers, self.format.has_records)
+        if not self.converts:
+            return Batch({name: layouts.plain(column) for name, column in columns.items()}, files, origins)
         batch = Batch(columns, files, origins)
-        for index in sorted(misfits):
-            on_reject(Reject(batch.place(index), *misfits[index]))
-        return batch.without(misfits)
+        return converted(
+            batch, self.outputs, on_reject, self.format.lacks_uint64, folder_values=folder_values
+        )
 
     def _is_stored(self, column: str, raw: RawBatch) -> bool:
         # The reader of tf.Examples gives untyped nulls for a feature that no record has.
         values = raw.columns.get(column)
         return values is not None and not (column in self.unstored and pa.types.is_null(values.type))
-
-
-def cast_output(
-    stored: pa.Array, output: Output, subject: str, lacks_uint64: bool
-) -> tuple[pa.Array, dict[int, tuple[str, str]]]:
-    """Returns the output's column, and the cause and the remedy for each row to reject. Raises Mismatch."""
-    column, found = casting.cast(stored, output.type, lacks_uint64)
-    misfits = {index: (f"{subject} {cause}", _remedy(cause)) for index, cause in found.items()}
-    if output.required and column.null_count:
-        nulls = np.flatnonzero(~validity(column)).tolist()
-        misfits = dict.fromkeys(nulls, (f"{subject} is null, and required", _REQUIRED)) | misfits
-    return column, misfits
-
-
-def _remedy(cause: str) -> str:
-    if isinstance(cause, casting.OtherLength):
-        return f'{_UNFIT} Lists of any length need "list: true".'
-    return f'{_UNFIT} The type "json" holds such a list.' if cause == casting.NULL_INSIDE else _UNFIT

@@ -111,9 +111,8 @@ def _sums(column: pa.ChunkedArray, numbers: NDArray[np.int32], count: int) -> pa
         own, start = numbers[start : start + len(chunk)], start + len(chunk)
         if column.null_count:
             has_values[own[arrays.validity(chunk)]] = True
-        if (
-            values := arrays.to_numpy(arrays.flatten(chunk))
-        ).any():  # The states that guard a sum are mostly zero.
+        values = arrays.to_numpy(arrays.flatten(chunk))
+        if values.any():  # The states that guard a sum are mostly zero.
             places = own if width == 1 else (own[:, None] * np.int64(width) + np.arange(width)).reshape(-1)
             with np.errstate(over="ignore", invalid="ignore"):
                 np.add.at(sums, places, values)

@@ -106,9 +106,7 @@ class Sum(Measure):
 
     @property
     def _sum_type(self) -> ValueType:
-        return ValueType(
-            "double" if self.input_type.name in ("float", "double") else "int64", self.input_type.width
-        )
+        return ValueType("double" if self.input_type.is_float else "int64", self.input_type.width)
 
     @property
     def states(self) -> list[State]:
@@ -173,19 +171,15 @@ class Mean(Sum):
 
 
 def comparable_type(kind: ValueType) -> ValueType:
-    return (
-        ValueType("bytes")
-        if kind.is_text
-        else ValueType("int64")
-        if kind.name in ("float", "double")
-        else kind
-    )
+    if kind.is_text:
+        return ValueType("bytes")
+    return ValueType("int64") if kind.is_float else kind
 
 
 def to_comparable(column: pa.Array) -> pa.Array:
     """Values that are equal, and ordered, as in SQL. A float becomes an integer: -0 is 0, and NaN is the greatest."""
     kind = ValueType.of(column)
-    if kind.name not in ("float", "double"):
+    if not kind.is_float:
         return column.view(comparable_type(kind).arrow)
     with np.errstate(invalid="ignore"):
         floats = arrays.to_numpy(column).astype(np.float64) + 0.0
@@ -195,7 +189,7 @@ def to_comparable(column: pa.Array) -> pa.Array:
 
 
 def from_comparable(column: pa.Array, kind: ValueType) -> pa.Array:
-    if kind.name not in ("float", "double"):
+    if not kind.is_float:
         return column.view(kind.arrow)
     floats = _flipped(arrays.to_numpy(column)).view(np.float64).astype(NUMPY_TYPES[kind.name])
     return arrays.with_nulls_of(column, arrays.from_numpy(floats))

@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from slicebeam._columns import arrays
-from slicebeam._columns.batch import Batch, rebatch
+from slicebeam._columns.batch import Batch, origins_of, rebatch
 from slicebeam._steps.appending import append_batches
 from slicebeam._steps.dataset import Dataset
 from slicebeam._steps.descriptors import Staged
@@ -146,8 +146,8 @@ class WriteGroups(Stage[Exchange[_Ranged], _Writing, _Written, Staged]):
         for partition in task.ranges.partitions():
             groups = from_records(schema, partition.read())
             columns = self._grouping.outputs(groups.take(schema.order(groups)))
-            origins = np.full((len(groups), 3), -1, np.int64)
-            origins[:, 0], origins[:, 2] = 0, np.arange(row, row := row + len(groups))
+            origins = origins_of(0, np.arange(row, row + len(groups)))
+            row += len(groups)
             batch = Batch(columns, [f"The groups of query {self._query}"], origins)
             for part in rebatch([batch], self._plan.sizes.chunk_rows):
                 self._plan.renew_lease()

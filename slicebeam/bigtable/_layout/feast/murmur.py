@@ -16,9 +16,7 @@ _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 def murmur3_of_rows(column: pa.Array) -> _Words:
     """Two little-endian words for each string of a binary column."""
     offsets, content = byte_strings.offsets(column), byte_strings.data(column)
-    padded = np.append(np.frombuffer(content, np.uint8), np.zeros(_BLOCK, np.uint8))
-    # Element i is the word that starts at byte i.
-    words: _Words = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
+    words = byte_strings.numbers_at_every_byte(content, "<u8", spare=8)
     at, ends = offsets[:-1].copy(), offsets[1:]
     low, high = np.zeros((2, len(column)), np.uint64)
 

@@ -76,8 +76,8 @@ class FeatureFormat(CellFormat):
     def _lists(self, column: pa.Array) -> pa.Array:
         splits, values = arrays.row_splits(column), column.flatten()
         if self.type.is_text:
-            return _joined(packed_fields.bytes_fields(1, values.view(pa.large_binary())), splits)
-        packed = packed_fields.bytes_fields(1, _joined(self._numbers(values), splits))
+            return byte_strings.grouped(packed_fields.bytes_fields(1, values.view(pa.large_binary())), splits)
+        packed = packed_fields.bytes_fields(1, byte_strings.grouped(self._numbers(values), splits))
         has_any = np.diff(splits) > 0
         return packed if has_any.all() else pc.if_else(arrays.from_numpy(has_any), packed, _EMPTY)
 
@@ -116,10 +116,6 @@ class FeatureFormat(CellFormat):
 def _from_seconds(seconds: NDArray[Any]) -> pa.Array:
     times = arrays.with_validity(arrays.from_numpy(seconds), seconds != _NO_TIME)
     return pc.multiply_checked(times, arrays.from_numpy(np.array([_MICROS]))[0])
-
-
-def _joined(items: pa.Array, splits: NDArray[np.int64]) -> pa.Array:
-    return byte_strings.from_offsets(byte_strings.offsets(items)[splits], byte_strings.data(items))
 
 
 def _read_strings(lists: pa.Array) -> tuple[NDArray[np.int64], pa.Array]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, ClassVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -30,30 +30,23 @@ def connect(spec: SourceSpec) -> Connector:
         )
     project, dataset, name, payer = address.groups()
     place = f"bigquery://{project}/{dataset}/{name}"
-    for key in ("sql", "format", "version", "labels"):
-        if getattr(spec, key) not in (None, {}):
-            remedy = 'Store its result as a table, or use "where".' if key == "sql" else "Remove it."
-            raise JobError(f'{place}: "{key}" is not for a BigQuery table.\n{remedy}')
+    if key := spec.first_given("sql", "format", "version", "labels"):
+        remedy = 'Store its result as a table, or use "where".' if key == "sql" else "Remove it."
+        raise JobError(f'{place}: "{key}" is not for a BigQuery table.\n{remedy}')
     table = Table(place, f"projects/{project}/datasets/{dataset}/tables/{name}", payer or project)
     # No row of this session is read. The service's clock is preferred, since ours may be behind the last write.
     session = table.new_session(None, (), most_streams=1)
     at = session.table_modifiers.snapshot_time or datetime.now(UTC)
-    at = datetime.fromisoformat(at.isoformat())
+    at = datetime.fromisoformat(at.isoformat())  # A plain datetime, in place of the client's own subclass.
     whole = Split(place, name, session.estimated_total_bytes_scanned, 0)
     return BigQueryConnector(spec, [whole], place, _schema(session), _Reader(table, at))
 
 
 @dataclass(frozen=True)
 class BigQueryConnector(TableConnector):
-    finds_widths: ClassVar[bool] = False
-
-    @property
-    def kind(self) -> str:
-        return "bigquery"
-
-    @property
-    def is_local(self) -> bool:
-        return False
+    kind = "bigquery"
+    is_local = False
+    finds_widths = False
 
 
 @dataclass(frozen=True)

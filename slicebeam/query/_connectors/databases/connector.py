@@ -10,16 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from slicebeam._base.text import quote
-from slicebeam._columns import arrays
-from slicebeam._columns.batch import OnReject, Place, Reject
+from slicebeam._columns.batch import Faults, OnReject
 from slicebeam._columns.types import ValueType
 from slicebeam._storage import filesystem
 from slicebeam.errors import DataError, JobError, UnavailableError
 from slicebeam.query._connectors.arrow_table import NumberedBatch, TableConnector, TableReader
-from slicebeam.query._connectors.databases.values import Faults
 from slicebeam.query._connectors.second_read import fetched_once
 from slicebeam.query._interface.connector import SourceSpec, Split
-from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequest
+from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequest, RawBatch
 from slicebeam.query._interface.source import Span
 
 # The type that the job declares for each column in use, or None. Other columns are left out.
@@ -28,6 +26,7 @@ Wanted = Mapping[str, ValueType | None]
 
 class Fetched(NamedTuple):
     column: pa.Array
+    # Each cause is worded to follow the column's name.
     faults: Faults
 
 
@@ -52,10 +51,8 @@ class Database(Protocol):
 
 
 def connect_to(database: Database, spec: SourceSpec) -> "DatabaseConnector":
-    given = {"format": spec.format, "csv": spec.options, "version": spec.version, "labels": spec.labels}
-    for key, value in given.items():
-        if value not in (None, {}):
-            raise JobError(f'{database.place}: "{key}" is not for a database.\nRemove it.')
+    if key := spec.first_given("format", "csv", "version", "labels"):
+        raise JobError(f'{database.place}: "{key}" is not for a database.\nRemove it.')
     described = database.describe()
     if not described.names:
         raise JobError(f"{database.place}: the statement gives no columns.\nSelect at least one.")
@@ -130,17 +127,12 @@ class _Reader(TableReader):
             )
         first = 0
         for fetched in fetched_once(partial(self.database.fetch, pa.schema(map(self.schema.field, fields)))):
-            batch = pa.record_batch({name: fetched[name].column for name in fields})
-            numbers = np.arange(first, first + len(batch))
+            count = len(fetched[fields[0]].column)
+            raw = RawBatch({name: fetched[name].column for name in fields}, np.arange(first, first + count))
             faults = {
                 row: (f"column {quote(name)} {cause}", remedy)
                 for name in reversed(fields)
                 for row, (cause, remedy) in fetched[name].faults.items()
             }
-            for row in sorted(faults):
-                on_reject(Reject(Place(span.file.path, row=first + row), *faults[row]))
-            first += len(batch)
-            if faults:
-                numbers = np.delete(numbers, list(faults))
-                batch = batch.take(arrays.from_numpy(numbers - (first - len(batch))))
-            yield NumberedBatch(batch, numbers)
+            kept, first = raw.rejecting(faults, span.file.path, on_reject), first + count
+            yield NumberedBatch(pa.record_batch(kept.columns), kept.numbers)

@@ -106,7 +106,7 @@ class Duck:
             raise self._failed(str(error)) from error
 
     def _not_opened(self, message: str) -> Error:
-        if "lock" in message.replace("block", "") or "different configuration" in message:
+        if "Could not set lock" in message or "different configuration" in message:
             return UnavailableError(
                 f"{self.place}: it is open elsewhere ({one_line(message)}).\n"
                 "Close that connection, and run again."

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from slicebeam._base.text import quote
 from slicebeam._columns import arrays, casting
+from slicebeam._columns.batch import Faults
 from slicebeam._columns.types import ARROW_TYPES, ValueType
 from slicebeam.query._connectors.databases.connector import Fetched
-from slicebeam.query._connectors.databases.values import Faults
 from slicebeam.query._formats.text.times import iso_times, parse_times
 
 TIME = pa.timestamp("us")

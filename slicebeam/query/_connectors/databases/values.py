@@ -7,10 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from slicebeam._columns import arrays, casting
+from slicebeam._columns.batch import Faults
 from slicebeam.query._formats.text.spelling import Mask
-
-# By row: why its value is unfit, in words that follow the column's name, and the remedy.
-Faults = dict[int, tuple[str, str]]
 
 _INFINITE = "holds an infinite time", "Replace it in the statement, as with nullif(COLUMN, 'infinity')."
 # Infinity is the greatest or the least count, which PostgreSQL's driver then shifts by 30 years.

@@ -11,7 +11,7 @@ from slicebeam._base import run_warnings
 from slicebeam._base.csv_options import CsvOptions
 from slicebeam._base.text import byte_size, plural, quote
 from slicebeam._columns import arrays
-from slicebeam._columns.batch import OnReject, Place, Reject
+from slicebeam._columns.batch import Faults, OnReject, Place, Reject
 from slicebeam._columns.types import Output, ValueType, has_lists_or_json
 from slicebeam._storage import filesystem
 from slicebeam.errors import DataError, JobError
@@ -133,7 +133,7 @@ def _only_index(table: CsvFile, name: str) -> int | None:
 
 def _convert(
     rows: ParsedRows, name: str, texts: pa.Array, column: ColumnParser, type_name: str
-) -> tuple[pa.Array, dict[int, tuple[str, str]]]:
+) -> tuple[pa.Array, Faults]:
     """Returns the parsed values, and for each row number whose cell is unfit, the cause and the remedy."""
     if texts.type != pa.large_string():
         return texts, {}

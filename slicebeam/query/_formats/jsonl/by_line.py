@@ -13,13 +13,11 @@ import orjson
 import pyarrow as pa
 
 from slicebeam._base.text import printable, quote
+from slicebeam._columns.batch import Faults
 from slicebeam._columns.types import ARROW_TYPES, NUMPY_TYPES, ValueType
 from slicebeam.query._formats.jsonl.by_block import EXACT_BELOW, paths
 from slicebeam.query._formats.text.spelling import text_column
 from slicebeam.query._formats.text.times import iso_times
-
-# By a record's index: the cause and the remedy.
-Faults = dict[int, tuple[str, str]]
 
 MEND_LINE = "Write each record as one JSON object on one line, in UTF-8."
 _MEND_VALUE = 'Correct the value, or under "outputs" give the column a type that holds it, such as json.'

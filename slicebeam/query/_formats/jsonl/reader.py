@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from slicebeam._columns import arrays
-from slicebeam._columns.batch import OnReject, Place, Reject
+from slicebeam._columns.batch import Faults, OnReject, Place, Reject
 from slicebeam._columns.types import ARROW_TYPES, Output, ValueType
 from slicebeam.query._formats.jsonl import by_block, by_line
 from slicebeam.query._formats.jsonl.records import Records, lines_before, read_records
@@ -24,7 +24,7 @@ _SHARED_ORDER = ("json", "bytes", "string", "bool", "float", "int32", "int64", "
 # The first block is small, since it may have to be read by line to learn how its values are written.
 _FIRST_BYTES = 32 << 10
 
-_Parsed = tuple[dict[str, pa.Array], by_line.Faults]
+_Parsed = tuple[dict[str, pa.Array], Faults]
 
 
 def open_format(request: OpenRequest) -> tuple[Format, ColumnTypes]:
@@ -57,18 +57,15 @@ class JsonLinesFormat(Format):
         row, line, before = span.first_record, 1, cache(partial(lines_before, span))
         for records in read_records(span, _FIRST_BYTES):
             columns, faults = parser.by_block(records) or parser.by_line(records)
-            numbers = np.arange(row, row + len(records))
             for index, (cause, remedy) in sorted(faults.items()):
                 cause = f"on line {before() + line + records.lines[index]:,}, {cause}"
                 place = Place(span.file.path, row=row + index)
                 on_reject(Reject(place, cause, remedy, is_malformed=remedy == by_line.MEND_LINE))
-            if faults:
-                keep = ~np.isin(numbers - row, list(faults))
-                columns = {name: one.filter(arrays.from_numpy(keep)) for name, one in columns.items()}
-                numbers = numbers[keep]
+            kept = RawBatch(columns, np.arange(row, row + len(records))).without(faults)
+            columns = dict(kept.columns)
             # Untyped nulls let a partition folder supply the column.
             absent = {name: pa.nulls(len(one)) for name, one in columns.items() if one.null_count == len(one)}
-            yield RawBatch(parser.with_times(columns) | absent, numbers)
+            yield RawBatch(parser.with_times(columns) | absent, kept.numbers)
             row, line = row + len(records), line + records.line_count
 
 
@@ -96,7 +93,7 @@ class _Parser:
         if (batch := by_block.parse_block(records, by_block.schema_of(types), allows_others=True)) is None:
             return None
         columns: dict[str, pa.Array] = {}
-        faults: by_line.Faults = {}
+        faults: Faults = {}
         for name in types:
             if (column := self._column(batch, name)) is None:
                 return None
@@ -154,7 +151,7 @@ class _Parser:
             self._written[name] = "int64" if isinstance(value, int) else kind.name
 
 
-def _rounded(records: Records, name: str, kind: ValueType, column: pa.Array) -> by_line.Faults:
+def _rounded(records: Records, name: str, kind: ValueType, column: pa.Array) -> Faults:
     """Reads the rows with large numbers again, as only the text tells whether an integer was rounded."""
     rows = by_block.large_rows(column, by_block.EXACT_BELOW[kind.name])
     if not len(rows):

@@ -5,6 +5,7 @@ from itertools import islice
 
 import pyarrow as pa
 
+from slicebeam._columns.batch import Faults
 from slicebeam._columns.types import ValueType
 from slicebeam.errors import DataError
 from slicebeam.query._formats.jsonl import by_block, by_line
@@ -65,7 +66,7 @@ def _blocks(request: OpenRequest) -> Iterator[tuple[str, Records]]:
     return ((file.path, one) for file in request.files for one in read_records(Span(file), _FIRST_BYTES))
 
 
-def _see(root: Values, records: Records, followed: set[str]) -> by_line.Faults:
+def _see(root: Values, records: Records, followed: set[str]) -> Faults:
     if root.kind and len(records) * sum(1 for _ in root.columns()) <= _MOST_CELLS:
         batch = by_block.parse_block(records, pa.schema(root.arrow()), allows_others=bool(followed))
         if batch is not None:

@@ -8,11 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from slicebeam._columns import arrays
 from slicebeam._columns.batch import OnReject, Reject
 from slicebeam._columns.types import Output
-from slicebeam.query._formats.arrow_columns import column_type, leaf_types
-from slicebeam.query._formats.common_type import ONLY_NULLS
+from slicebeam.query._formats.arrow_columns import leaf_types, with_stated_types
 from slicebeam.query._formats.lake.data_file import entry_of
 from slicebeam.query._formats.lake.file import open_data_file
 from slicebeam.query._formats.parquet import reader as parquet
@@ -39,13 +37,7 @@ class LakeFormat(Format):
                 on_reject(reject)
 
         for raw in self.stored.read(span, outputs, unless_deleted):
-            if (keep := _are_kept(raw.numbers, deleted)).all():
-                yield raw
-            else:
-                mask = arrays.from_numpy(keep)
-                yield RawBatch(
-                    {name: one.filter(mask) for name, one in raw.columns.items()}, raw.numbers[keep]
-                )
+            yield raw.only(_are_kept(raw.numbers, deleted))
 
 
 def open_format(request: OpenRequest) -> tuple[Format, ColumnTypes]:
@@ -54,14 +46,8 @@ def open_format(request: OpenRequest) -> tuple[Format, ColumnTypes]:
     # Plain files know nothing of a column until one of them stores it.
     fills = not schema.is_plain or request.declared is not None or request.thorough
     stored, columns = parquet.open_format(request, partial(open_data_file, fills=fills))
-    # A list that is null in every row has no width to find, but the table knows what it will hold.
     stated = leaf_types((pa.field(one.name, one.type) for one in schema.columns), first.path)
-    lists = {
-        name: column_type(stated[name], lambda: 0)
-        for name, kind in columns.items()
-        if kind == ONLY_NULLS and name in stated
-    }
-    return LakeFormat(replace(stored, open_file=open_data_file)), {**columns, **lists}
+    return LakeFormat(replace(stored, open_file=open_data_file)), with_stated_types(columns, stated)
 
 
 def _are_kept(rows: NDArray[np.int64], deleted: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from slicebeam._base.text import quote
 from slicebeam._columns import casting, time_columns
-from slicebeam._columns.batch import OnReject, Place, Reject
+from slicebeam._columns.batch import Faults, OnReject
 from slicebeam._columns.types import NUMPY_TYPES, Output
 from slicebeam._storage.concurrent import map_ahead
 from slicebeam.errors import DataError
@@ -17,7 +17,7 @@ from slicebeam.query._formats import partition_folders
 from slicebeam.query._formats.arrow_columns import enclosing
 from slicebeam.query._formats.parquet.columns import NESTED_INT96, ColumnSurvey, ParquetColumn
 from slicebeam.query._formats.parquet.file import ParquetFile, open_parquet
-from slicebeam.query._formats.parquet.times import Faults, TimeReader
+from slicebeam.query._formats.parquet.times import TimeReader
 from slicebeam.query._interface.file_format import ColumnTypes, Format, OpenRequest, RawBatch, in_every_file
 from slicebeam.query._interface.source import InputFile, Span
 
@@ -67,7 +67,9 @@ class ParquetFormat(Format):
                     columns[name], found = time_reader.read(name, columns[name])
                     faults = found | faults
                 columns |= {name: pa.nulls(rows) for name in null_fields}
-                yield _without(RawBatch(columns, np.arange(row, row + rows)), faults, span.file, on_reject)
+                yield RawBatch(columns, np.arange(row, row + rows)).rejecting(
+                    faults, span.file.path, on_reject
+                )
                 row += rows
 
     def _compare_units(self, file: ParquetFile, input_file: InputFile, names: Sequence[str]) -> None:
@@ -131,10 +133,3 @@ def _is_in_null_struct(file: ParquetFile, name: str) -> bool:
 
 def _row_bytes(output: Output) -> int:
     return (output.type.width or 1) * (8 if output.type.is_text else NUMPY_TYPES[output.type.name].itemsize)
-
-
-def _without(raw: RawBatch, faults: Faults, file: InputFile, on_reject: OnReject) -> RawBatch:
-    """Rejects the faulty rows, and returns the others."""
-    for index in sorted(faults):
-        on_reject(Reject(Place(file.path, row=int(raw.numbers[index])), *faults[index]))
-    return raw.without(faults)

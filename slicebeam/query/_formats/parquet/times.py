@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from slicebeam._base import run_warnings
 from slicebeam._base.text import quote
 from slicebeam._columns import arrays, casting, time_columns
+from slicebeam._columns.batch import Faults
 from slicebeam._columns.types import ValueType
 
 _DAY_US = 86_400_000_000
@@ -27,9 +28,6 @@ _START_OF_1900_US = int(np.datetime64("1900-01-01", "us").astype(np.int64))
 _JULIAN_ORIGIN = -719_470
 _UTC = re.compile(rb"(Etc/)?(UTC|GMT|UCT|Universal|Zulu)|Z|(UTC|GMT)?[+-]00:00")
 _REWRITE = "Write the file again with Spark 3.1 or later, with its rebase modes for writing set to CORRECTED."
-
-# By row: the reason to reject it, and the remedy.
-Faults = dict[int, tuple[str, str]]
 
 
 class TimeReader:
