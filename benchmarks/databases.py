@@ -7,7 +7,6 @@ import multiprocessing
 import os
 import sqlite3
 import sys
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -18,7 +17,8 @@ from unittest import mock
 import pyarrow as pa
 
 from benchmarks import data
-from benchmarks.harness import Bench, Comparison, measure_call, measure_with_memory, require
+from benchmarks.harness import Bench, Comparison, measure_with_memory, require
+from benchmarks.reading import cpu_ms
 from slicebeam._base.sizes import BATCH_ROWS
 from tests.support import databases, postgres
 
@@ -50,9 +50,7 @@ def run(bench: Bench) -> Iterator[Comparison]:
             found = pa.concat_tables(map(pa.table, read_source(keys))).cast(trips.schema)
             require(found.equals(trips), f"{noun} was read wrongly.")
             require(sum(map(len, read(keys))) == rows, f"{peer} gave other rows.")
-            readers = (partial(_exhaust, reader, keys) for reader in (read_source, read))
-            costs = bench.in_turns(*(partial(measure_call, reader) for reader in readers))
-            figures = (cost.cpu_s * 1000 for cost in costs)
+            figures = cpu_ms(bench, [partial(read_source, keys), partial(read, keys)])
             yield Comparison(f"Reading {rows:,} rows of {noun}", peer, "CPU ms", *figures, at_most=1.5)
             small = _peak_mib(keys, rows)
             large = _peak_mib(write(data.trips(10 * rows), bench.folder / "large"), 10 * rows)
@@ -117,10 +115,6 @@ def _bigquery_process(rows: int, pipe: Connection) -> None:
         server.message_rows = BATCH_ROWS
         pipe.send((os.environ["BIGQUERY_STORAGE_EMULATOR_HOST"], server.store(data.trips(rows))))
         pipe.poll(None)
-
-
-def _exhaust(reader: Callable[[Keys], Iterator[Any]], keys: Keys) -> None:
-    deque(reader(keys), maxlen=0)
 
 
 def _peak_mib(keys: Keys, rows: int) -> float:

@@ -1,7 +1,6 @@
 """Reading Parquet through `where` and `expr`, against DuckDB running the same query on the same file."""
 
 import sys
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from benchmarks import data
-from benchmarks.harness import Bench, Comparison, measure_call, measure_with_memory, require
-from slicebeam._base.sizes import BATCH_ROWS, chosen_sizes
-from slicebeam._columns.batch import refuse
-from slicebeam.query._connectors.listing import group_inputs, list_inputs
+from benchmarks.harness import Bench, Comparison, measure_with_memory, require
+from benchmarks.reading import cpu_ms, exhaust, read_shards
+from slicebeam._base.sizes import BATCH_ROWS
+from slicebeam.query._connectors.listing import list_inputs
 from slicebeam.query._plans.declared_outputs import parse_outputs
 from slicebeam.query._sources.opening import open_source
 
@@ -35,11 +34,8 @@ def run(bench: Bench) -> Iterator[Comparison]:
     require(ours.equals(theirs.cast(ours.schema)), "The results differ.")
     for path, count in (small, rows), (large, 10 * rows):
         readers = partial(read_source, path), partial(read_with_duckdb, path)
-        costs = bench.in_turns(
-            *(partial(measure_call, lambda read=read: deque(read(), 0)) for read in readers)
-        )
         work = f"Filtering and computing {count:,} rows of Parquet"
-        yield Comparison(work, "DuckDB", "CPU ms", *(cost.cpu_s * 1000 for cost in costs), at_most=1.5)
+        yield Comparison(work, "DuckDB", "CPU ms", *cpu_ms(bench, readers), at_most=1.5)
 
     peaks = [measure_with_memory([sys.executable, "-m", __name__, path])[1] for path in (large, small)]
     yield Comparison(f"Peak memory at {10 * rows:,} rows", "a tenth of them", "MiB", *peaks, at_most=1.2)
@@ -50,9 +46,7 @@ def read_source(path: Path) -> Iterator[pa.RecordBatch]:
     files = list_inputs(str(path))
     outputs = dict.fromkeys(_PLAIN) | {name: {"expr": expr} for name, expr in _EXPRESSIONS.items()}
     source = open_source(files, parse_outputs(outputs, "benchmark"), aligned=True, where=_WHERE)
-    for group in group_inputs(files, chosen_sizes()):
-        for shard in source.split(group, chosen_sizes().shard_bytes):
-            yield from (pa.record_batch(dict(batch.columns)) for batch in source.read(shard, refuse))
+    return map(pa.record_batch, read_shards(source, files))
 
 
 def read_with_duckdb(path: Path) -> Iterator[pa.RecordBatch]:
@@ -63,4 +57,4 @@ def read_with_duckdb(path: Path) -> Iterator[pa.RecordBatch]:
 
 
 if __name__ == "__main__":
-    deque(read_source(Path(sys.argv[1])), maxlen=0)
+    exhaust(partial(read_source, Path(sys.argv[1])))

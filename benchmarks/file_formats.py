@@ -1,7 +1,6 @@
 """Arrow, JSON Lines, Avro, npy and safetensors: CPU against each library's own read, and memory as rows grow."""
 
 import sys
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -15,10 +14,10 @@ import pyarrow.json
 import safetensors.numpy
 
 from benchmarks import data
-from benchmarks.harness import Bench, Comparison, measure_call, measure_with_memory, require
-from slicebeam._base.sizes import BATCH_ROWS, chosen_sizes
-from slicebeam._columns.batch import refuse
-from slicebeam.query._connectors.listing import group_inputs, list_inputs
+from benchmarks.harness import Bench, Comparison, measure_with_memory, require
+from benchmarks.reading import cpu_ms, exhaust, read_shards
+from slicebeam._base.sizes import BATCH_ROWS
+from slicebeam.query._connectors.listing import list_inputs
 from slicebeam.query._interface.source import Declared
 from slicebeam.query._sources.opening import open_source
 
@@ -46,9 +45,8 @@ def run(bench: Bench) -> Iterator[Comparison]:
         require(found.equals(table), f"{case.noun} was read wrongly.")
         require(sum(map(len, case.read(path, table.schema))) == len(table), f"{case.peer} lost rows.")
         readers = [partial(read_source, path, types), partial(case.read, path, table.schema)]
-        costs = bench.in_turns(*(partial(measure_call, partial(_exhaust, reader)) for reader in readers))
         work = f"Reading {len(table):,} rows of {case.noun}"
-        yield Comparison(work, case.peer, "CPU ms", *(cost.cpu_s * 1000 for cost in costs), at_most=1.5)
+        yield Comparison(work, case.peer, "CPU ms", *cpu_ms(bench, readers), at_most=1.5)
 
         command = [sys.executable, "-m", __name__, path, orjson.dumps(types).decode()]
         small = measure_with_memory(command)[1]
@@ -60,16 +58,10 @@ def run(bench: Bench) -> Iterator[Comparison]:
 
 
 def read_source(path: Path, types: Mapping[str, str]) -> Iterator[dict[str, pa.Array]]:
-    """As a job does: lists the files, tells their format, splits them and reads the shards."""
+    """As a job does: lists the files, tells their format, and reads them."""
     files = list_inputs(str(path))
     source = open_source(files, [Declared(name, name, kind) for name, kind in types.items()], aligned=True)
-    for group in group_inputs(files, chosen_sizes()):
-        for shard in source.split(group, chosen_sizes().shard_bytes):
-            yield from (dict(batch.columns) for batch in source.read(shard, refuse))
-
-
-def _exhaust(reader: Callable[[], Iterator[Any]]) -> None:
-    deque(reader(), maxlen=0)
+    return read_shards(source, files)
 
 
 def _type_name(arrow: pa.DataType) -> str:
@@ -151,4 +143,4 @@ _CASES = [
 ]
 
 if __name__ == "__main__":
-    _exhaust(partial(read_source, Path(sys.argv[1]), orjson.loads(sys.argv[2])))
+    exhaust(partial(read_source, Path(sys.argv[1]), orjson.loads(sys.argv[2])))

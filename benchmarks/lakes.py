@@ -1,25 +1,20 @@
 """Reading Delta and Iceberg tables, log included, against their own libraries; and memory at ten times the rows."""
 
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from benchmarks import data
-from benchmarks.harness import Bench, Comparison, measure_call, measure_with_memory, require
-from slicebeam._base.sizes import chosen_sizes
-from slicebeam._columns.batch import refuse
-from slicebeam.query._connectors.listing import group_inputs
+from benchmarks.harness import Bench, Comparison, measure_with_memory, require
+from benchmarks.reading import Read, cpu_ms, exhaust, read_shards
 from slicebeam.query._connectors.registry import connect
 from slicebeam.query._interface.connector import SourceSpec
 
 _FILES = 4
-Read = Callable[[], Iterable[Any]]
 
 
 def run(bench: Bench) -> Iterator[Comparison]:
@@ -42,17 +37,14 @@ def compare(bench: Bench, work: str, root: Path, peer: str, read: Read) -> Compa
     readers = [partial(read_table, root), read]
     ours, theirs = (pa.concat_tables(map(pa.table, reader())) for reader in readers)
     require(ours.sort_by("id").equals(theirs.cast(ours.schema).sort_by("id")), f"{work}: the rows differ.")
-    costs = bench.in_turns(*(partial(measure_call, lambda one=one: deque(one(), 0)) for one in readers))
-    return Comparison(work, peer, "CPU ms", *(cost.cpu_s * 1000 for cost in costs), at_most=1.5)
+    return Comparison(work, peer, "CPU ms", *cpu_ms(bench, readers), at_most=1.5)
 
 
 def read_table(root: Path | str) -> Iterator[dict[str, pa.Array]]:
-    """As a job does: pins the version, finds the types, splits the files and reads the shards."""
+    """As a job does: pins the version, finds the types, and reads the files."""
     connector = connect(SourceSpec(str(root), "/"))
     source = connector.open(None, aligned=True)
-    for group in group_inputs(connector.files, chosen_sizes()):
-        for shard in source.split(group, chosen_sizes().shard_bytes):
-            yield from (dict(batch.columns) for batch in source.read(shard, refuse))
+    return read_shards(source, connector.files)
 
 
 # The writers import their libraries themselves, so that the process whose memory is measured has only one.
@@ -86,4 +78,4 @@ def write_iceberg(root: Path, part: pa.Table, files: int, has_deletes: bool) -> 
 
 
 if __name__ == "__main__":
-    deque(read_table(sys.argv[1]), 0)
+    exhaust(partial(read_table, sys.argv[1]))

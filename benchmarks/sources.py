@@ -1,6 +1,5 @@
 """Reading each source format into checked, typed batches, against the library that only parses it."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,12 +13,12 @@ import pyarrow.parquet
 import tensorflow as tf
 
 from benchmarks import data
-from benchmarks.harness import Bench, Comparison, measure_call, require
-from slicebeam._base.sizes import BATCH_ROWS, chosen_sizes
-from slicebeam._columns.batch import refuse
+from benchmarks.harness import Bench, Comparison, require
+from benchmarks.reading import cpu_ms, read_shards
+from slicebeam._base.sizes import BATCH_ROWS
 from slicebeam._columns.conversion import normalize_table
 from slicebeam._columns.types import ValueType
-from slicebeam.query._connectors.listing import group_inputs, list_inputs
+from slicebeam.query._connectors.listing import list_inputs
 from slicebeam.query._interface.source import Declared
 from slicebeam.query._sources.opening import open_source
 
@@ -50,7 +49,7 @@ def compare(
 ) -> Comparison:
     """Both sides stream batches and keep none, which is also the peers' cheapest way."""
     readers = [partial(read_source, path, _types(table)), partial(read, path)]
-    ours, theirs = _cpu_ms(bench, noun, table, readers)
+    ours, theirs = _checked_cpu_ms(bench, noun, table, readers)
     work = f"Reading {len(table):,} rows of {noun}"
     return Comparison(work, peer, "CPU ms", ours, theirs, at_most=1.5)
 
@@ -65,7 +64,7 @@ def compare_small_files(bench: Bench) -> Iterator[Comparison]:
             write(trips.slice(number * _SMALL_ROWS, _SMALL_ROWS), bench.folder / f"{number:06}.{suffix}")
     for kind, types in (("declared", _types(trips)), ("undeclared", None)):
         readers = [partial(read_source, bench.folder / f"*.{suffix}", types) for suffix in writers]
-        ours, theirs = (total / count for total in _cpu_ms(bench, "A small file", trips, readers))
+        ours, theirs = (total / count for total in _checked_cpu_ms(bench, "A small file", trips, readers))
         work = f"Each CSV file of {_SMALL_ROWS} rows, {kind} types"
         yield Comparison(work, "The same as Parquet", "CPU ms", ours, theirs, at_most=1.5)
 
@@ -74,28 +73,21 @@ def _types(table: pa.Table) -> dict[str, ValueType]:
     return {name: ValueType.of(column) for name, column in normalize_table(table, "trips").items()}
 
 
-def _cpu_ms(
+def _checked_cpu_ms(
     bench: Bench, noun: str, table: pa.Table, readers: Sequence[Callable[[], Iterator[Any]]]
 ) -> list[float]:
     for reader in readers:
         found = pa.concat_tables(map(pa.table, reader())).cast(table.schema)
         require(found.equals(table), f"{noun} was read wrongly.")
-    costs = bench.in_turns(*(partial(measure_call, partial(_exhaust, reader)) for reader in readers))
-    return [cost.cpu_s * 1000 for cost in costs]
-
-
-def _exhaust(reader: Callable[[], Iterator[Any]]) -> None:
-    deque(reader(), maxlen=0)
+    return cpu_ms(bench, readers)
 
 
 def read_source(path: Path, types: Mapping[str, ValueType] | None) -> Iterator[dict[str, pa.Array]]:
-    """As a job does: lists the files, tells their format, splits them and reads the shards."""
+    """As a job does: lists the files, tells their format, and reads them."""
     files = list_inputs(str(path))
     declared = [Declared(name, name, kind.name) for name, kind in types.items()] if types else None
     source = open_source(files, declared, aligned=True)
-    for group in group_inputs(files, chosen_sizes()):
-        for shard in source.split(group, chosen_sizes().shard_bytes):
-            yield from (dict(batch.columns) for batch in source.read(shard, refuse))
+    return read_shards(source, files)
 
 
 def read_parquet(path: Path) -> Iterator[pa.RecordBatch]:

@@ -78,13 +78,13 @@ def unconverted(source: Source) -> Source:
 
 def folder_types(source: Source) -> Mapping[str, ValueType]:
     """The columns of partition folders that `as_rows` can add."""
-    source = _innermost(source)
+    source = innermost(source)
     return source.folders if isinstance(source, TabularSource | ResultsSource) else {}
 
 
 def reads_reports(source: Source) -> bool:
     """Whether its files are of a kind that federated clients send: results, checkpoints or FCv1 reports."""
-    source = _innermost(source)
+    source = innermost(source)
     if isinstance(source, ResultsSource):
         return isinstance(source.items, type(FILES))
     return isinstance(source, TabularSource) and not source.knows_rows
@@ -94,7 +94,7 @@ def is_known_name(source: Source, files: Sequence[InputFile], name: str) -> bool
     """Whether an output or a stored column has this name, as far as the input's first records tell."""
     if any(output.name == name for output in source.outputs):
         return True
-    stored = _innermost(source)
+    stored = innermost(source)
     with suppress(DataError):  # Damage is reported when the run reads it.
         if isinstance(stored, TabularSource):
             return name in stored.seen or name in stored.format.first_names(files)
@@ -103,7 +103,7 @@ def is_known_name(source: Source, files: Sequence[InputFile], name: str) -> bool
     return False
 
 
-def _innermost(source: Source) -> Source:
+def innermost(source: Source) -> Source:
     while isinstance(source, WithImplicitColumns | ComputedSource):
         source = source.stored
     return source

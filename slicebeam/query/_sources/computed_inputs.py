@@ -16,8 +16,8 @@ from slicebeam.query._formats.common_type import ONLY_NULLS
 from slicebeam.query._formats.partition_folders import partitions
 from slicebeam.query._interface.file_format import ColumnTypes, OpenRequest, Unusable
 from slicebeam.query._interface.source import Declared, InputFile, Source, Span
-from slicebeam.query._sources.as_rows import folder_types, with_outputs
-from slicebeam.query._sources.implicit import IMPLICIT_TYPES, WithImplicitColumns
+from slicebeam.query._sources.as_rows import folder_types, innermost, with_outputs
+from slicebeam.query._sources.implicit import IMPLICIT_TYPES
 from slicebeam.query._sources.output_choice import completed
 from slicebeam.query._sources.tabular import TabularSource
 
@@ -108,7 +108,7 @@ def _output(source: Source, column: str, kind: ValueType | Unusable, is_optional
 
 def _is_date_folder(source: Source, files: Sequence[InputFile], column: str) -> bool:
     """As an output it is text, but SQL compares it with dates, as it does in DuckDB and in Spark."""
-    inner = source.stored if isinstance(source, WithImplicitColumns) else source
+    inner = innermost(source)
     if column not in (inner.unstored if isinstance(inner, TabularSource) else folder_types(inner)):
         return False
     values = {partitions(file).get(column) for file in files} - {None}
@@ -119,7 +119,7 @@ def _stored_types(
     source: Source, files: Sequence[InputFile], outputs: Collection[Output]
 ) -> Mapping[str, pa.DataType] | None:
     """By column: the Arrow type in which the source gives it. None if there are no rows."""
-    inner = source.stored if isinstance(source, WithImplicitColumns) else source
+    inner = innermost(source)
     if not isinstance(inner, TabularSource):
         return {}  # Results have our own types.
     if (stated := inner.format.stated_types([output.column for output in outputs])) is not None:
