@@ -18,6 +18,7 @@ import pytest
 
 from slicebeam._steps.pool import machine, pool, process
 from slicebeam._steps.pool.inline import run_inline
+from slicebeam._steps.sink import send_changes
 from slicebeam._steps.stage import Stage
 from slicebeam.errors import DataError
 from tests.support.emulator import ROOT
@@ -177,6 +178,9 @@ def test_a_job_gives_the_same_bytes_on_two_cores_and_no_task_falls_back(set_size
     set_sizes(local_cores=2, pool_delay_s=0)
     monkeypatch.setattr(process.WorkerProcess, "work", noting)
     monkeypatch.setattr(pool._Tasks, "for_launcher", after_the_worker)
+    monkeypatch.setattr(
+        send_changes, "is_local", lambda _: False
+    )  # So that it has several lanes, as Bigtable has.
     two.export("--as-of=2024-05-01")
 
     assert (two.tensors(), two.versions()) == (one.tensors(), one.versions())
