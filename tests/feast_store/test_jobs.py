@@ -160,6 +160,15 @@ def test_keys_that_feast_would_not_find_get_a_warning(project, theirs, id_type, 
     assert said in warning
 
 
+def test_a_first_run_warns_of_features_that_it_would_leave_stale(project):
+    theirs = neighbour(project, "materialize")
+    deliver(theirs, id=[1], at=[JUNE], x=[1], y=[2])
+    theirs.export()
+    (warning,) = given(project, {1: 5}).export()["warnings"]
+    assert 'features that this job does not write: "y".' in warning
+    assert given(project, {1: 6}).export()["warnings"] == []
+
+
 def test_times_in_seconds_get_a_warning(project):
     deliver(project, id=[1], at=[JUNE // 10**6], x=[1])
     (warning,) = warnings(project)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from slicebeam._base.text import quote
+from slicebeam._base.text import listed, quote
 from slicebeam._columns import arrays
 from slicebeam._columns.types import ValueType
 from slicebeam.bigtable._layout.event_time import format_ms
@@ -47,6 +47,12 @@ def find_traps(
             f"after this run's {format_ms(run_ms)}, and Feast goes on serving those. Stop `feast materialize` and any "
             "pushes to this view, and export with a later --as-of, or with none."
         )
+    if is_first_run and len(own) and (others := _other_features(reader, layout, own.keys)):
+        yield (
+            f"sampled entities have features that this job does not write: {listed(others)}. Feast would serve "
+            "their old values under the new event time, and fail when asked for them once an entity is removed. "
+            "Add them to the job, unless the view no longer has them."
+        )
     views = _first_views(reader)
     for difference, keys in islice(_other_forms(key, sample), _MOST_FORMS):
         if found := _first_found(reader, keys, [key.view.encode(), *views[:_MOST_VIEWS]]):
@@ -72,6 +78,13 @@ def unit_warnings(layout: FeastLayout, sample: Columns) -> Iterator[str]:
                 f"output {quote(name)} is read as microseconds, and all its sampled times are in 1970. If it counts "
                 'seconds, give it an "expr" that multiplies by 1000000.'
             )
+
+
+def _other_features(reader: TableReader, layout: FeastLayout, keys: pa.Array) -> list[str]:
+    prefix = column_name(FAMILY, b"")
+    columns = pc.unique(Cells.concat(reader.read(keys, Selection())).columns).to_pylist()
+    found = {one.removeprefix(prefix).decode(errors="replace") for one in columns if one.startswith(prefix)}
+    return sorted(found - {cell.qualifier for cell in layout.cells})
 
 
 def _first_views(reader: TableReader) -> list[bytes]:
