@@ -33,7 +33,7 @@ query.write_results("trips.tfrecord", pyarrow.table({"id": [1, 2], "city": ["Osl
 """
 
 CHECK_OUTPUT = """
-import importlib.metadata, sqlite3, sys
+import importlib.metadata, importlib.util, sqlite3, sys
 from pathlib import Path
 import slicebeam.transforms
 from slicebeam import checkpoint
@@ -44,6 +44,8 @@ for pattern in ["py.typed", "protos/*.proto", "protos/*.pyi", "pipeline/job.sche
     assert any(package.glob(pattern)), f"{pattern} was not installed"
 installed = {file.parts[0] for file in importlib.metadata.files("slicebeam")}
 assert all(name.startswith("slicebeam") or name == ".." for name in installed), installed
+of_extras = ["adbc_driver_postgresql", "deltalake", "duckdb", "pyiceberg", "pyroaring", "safetensors"]
+assert not any(map(importlib.util.find_spec, of_extras)), "An extra's library was installed."
 
 [path] = Path("out").glob("runs/*/data.ckpt")
 tensors = {name: values.tolist() for name, values in checkpoint.read(str(path)).items()}
