@@ -11,6 +11,7 @@ from slicebeam.checkpoint._chunks.shard_file import read_chunk
 from slicebeam.pipeline import load_job
 from slicebeam.pipeline._config.options import RunOptions
 from slicebeam.pipeline._dry_run import dry_run
+from slicebeam._steps.operators.aggregate import folding, merging
 from tests.support.columns import PLAIN_TYPES, random_column
 from tests.support.jobs import Project
 
@@ -49,7 +50,10 @@ def aggregated(project):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_a_random_aggregate_equals_duckdbs(tmp_path, set_sizes, seed):
+def test_a_random_aggregate_equals_duckdbs(tmp_path, set_sizes, monkeypatch, seed):
+    if seed % 3 == 0:  # Small shards then take the ways of large ones.
+        monkeypatch.setattr(merging, "_TRIAL_ROWS", 20)
+        monkeypatch.setattr(folding, "_MOST_NEW_ROWS", 100)
     rng = np.random.default_rng(seed)
     set_sizes(**SHARDINGS[seed // 2 % len(SHARDINGS)])
     by = [f"k.{number}" for number in range(rng.integers(4))]

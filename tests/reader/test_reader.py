@@ -243,7 +243,7 @@ def test_damage_and_a_later_format_are_named(users):
     meddling.put(users.table, b"k#2", "f:x", b"two", time_ms)
     with Reader(users.table, "users") as reader, pytest.raises(DataError, match='row "k#2", cell "f:x"'):
         reader.get_many({"id": [1, 2]})
-    later = json.dumps({"format_version": 2}).encode()
+    later = json.dumps({"format_version": 99}).encode()
     meddling.put(users.table, PUBLISHED_ROW, "slicebeam:job", later, time_ms)
-    with pytest.raises((JobError, DataError), match="version 2"):
+    with pytest.raises((JobError, DataError), match="version 99"):
         Reader(users.table, "users")

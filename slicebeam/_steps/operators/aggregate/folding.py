@@ -15,6 +15,8 @@ from slicebeam._steps.operators.aggregate.measures import State
 
 # 2⁶⁴ divided by the golden ratio. A product with it has well-spread upper bits.
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+# However small the rows are, a hash table takes up to 100 bytes for each.
+_MOST_NEW_ROWS = 2_500_000
 
 
 @dataclass(frozen=True)
@@ -64,25 +66,38 @@ class GroupBuffer:
 
     def __init__(self, schema: GroupSchema, limit: int) -> None:
         self._schema, self._limit = schema, limit
-        self._held: list[pa.RecordBatch] = []
-        self._folded_bytes = self._new_bytes = 0
+        self._clear()
 
     def add(self, groups: pa.RecordBatch) -> None:
-        self._held.append(groups)
+        self._new.append(groups)
         self._new_bytes += groups.nbytes
-        if self._new_bytes >= self._limit:
-            self._held = [self.take()]
-            self._folded_bytes = self._held[0].nbytes
+        self.rows_added += len(groups)
+        self._new_rows += len(groups)
+        if self._new_bytes >= self._limit or self._new_rows >= _MOST_NEW_ROWS:
+            self.fold()
+
+    def fold(self) -> pa.RecordBatch:
+        """One row for each key so far."""
+        if self._new:
+            self._folded = self._schema.fold([self._folded, *self._new])
+            self._new, self._new_bytes, self._new_rows = [], 0, 0
+        return self._folded
 
     @property
     def is_full(self) -> bool:
         """Whether so many keys are distinct that folding them again would gain little."""
-        return 2 * self._folded_bytes > self._limit
+        return 2 * self._folded.nbytes > self._limit or 2 * len(self._folded) > _MOST_NEW_ROWS
 
     def take(self) -> pa.RecordBatch:
         """Empties the buffer, and gives one row for each key."""
-        held, self._held, self._folded_bytes, self._new_bytes = self._held, [], 0, 0
-        return self._schema.fold(held)
+        folded = self.fold()
+        self._clear()
+        return folded
+
+    def _clear(self) -> None:
+        self._folded = self._schema.empty()
+        self._new: list[pa.RecordBatch] = []
+        self._new_bytes = self._new_rows = self.rows_added = 0
 
 
 def _number_groups(keys: Sequence[pa.ChunkedArray]) -> tuple[NDArray[np.int32], list[pa.Array]]:

@@ -28,6 +28,8 @@ from slicebeam._steps.stage import Flow, Stage
 
 # The more rows are folded at once, the fewer partial groups there are to exchange. This many segments' worth are held.
 _HELD_SEGMENTS = 3
+# If the first rows hardly repeat a key, holding more of them would only cost memory. They are written at once.
+_TRIAL_ROWS, _MOSTLY_DISTINCT = 250_000, 0.95
 # Each partition's share of the keys from which the ranges of the final order are chosen.
 _SAMPLED_KEYS = 64
 
@@ -52,16 +54,23 @@ class WholeGroups:
 class _PartialWriter:
     def __init__(self, plan: Plan, schema: GroupSchema, files: ExitStack) -> None:
         self._schema, self._buffer = schema, GroupBuffer(schema, _HELD_SEGMENTS * plan.sizes.segment_bytes)
-        self._file = files.enter_context(new_segment_file(plan.folder.scratch(), 0))
+        self._file = files.enter_context(new_segment_file(plan.folder.scratch(), plan.sizes.segment_bytes))
 
     def add(self, groups: pa.RecordBatch) -> None:
+        before = self._buffer.rows_added
         self._buffer.add(groups)
-        if self._buffer.is_full:
-            self.finish()
+        rows = self._buffer.rows_added
+        is_trial = before < _TRIAL_ROWS <= rows
+        if self._buffer.is_full or (is_trial and len(self._buffer.fold()) > _MOSTLY_DISTINCT * rows):
+            self._write()
 
     def finish(self) -> list[Segment]:
-        self._file.add(to_records(self._schema, self._buffer.take()))
+        self._write()
+        self._file.flush()
         return self._file.segments
+
+    def _write(self) -> None:
+        self._file.add(to_records(self._schema, self._buffer.take()))
 
 
 def write_partials(plan: Plan, grouping: Grouping, batches: Iterable[Batch]) -> tuple[Partials, int]:
