@@ -4,7 +4,7 @@ import errno
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -17,6 +17,7 @@ from slicebeam._steps.checks.gate import gate
 from slicebeam._steps.descriptors import Checked, Inputs
 from slicebeam._steps.plan import Plan
 from slicebeam._steps.pool.inline import run_inline
+from slicebeam._steps.pool.pool import Pool
 from slicebeam._steps.read import read_and_append
 from slicebeam._steps.stage import Flow
 from slicebeam._steps.survey import time_warnings
@@ -32,8 +33,10 @@ from slicebeam.pipeline._planning.planner import Planned, nothing_new_error, pla
 
 
 @contextmanager
-def dry_run(job: Job, options: RunOptions, watcher: progress.Watcher) -> Iterator[tuple[Planned, Checked]]:
-    """Raises what an export would. The files that the result names last as long as the context."""
+def dry_run(
+    job: Job, options: RunOptions, watcher: progress.Watcher
+) -> Iterator[tuple[Planned, Checked, Pool]]:
+    """Raises what an export would. The files that the result names, and the pool, last as long as the context."""
     state = read_state(output_folder(job))
     if not options.full_refresh:
         edits.check_against_pending_run(job, state.pending)
@@ -42,12 +45,16 @@ def dry_run(job: Job, options: RunOptions, watcher: progress.Watcher) -> Iterato
     if options.require_new and planned.has_nothing_new:
         raise nothing_new_error(plan.folder.output, inputs.report.files_waiting)
     _check_writable(plan.folder.output)
-    with tempfile.TemporaryDirectory(prefix="slicebeam-") as folder, filesystem.explained():
+    with (
+        tempfile.TemporaryDirectory(prefix="slicebeam-") as folder,
+        filesystem.explained(),
+        closing(Pool(inputs.size)) as pool,
+    ):
         plan = replace(plan, folder=replace(plan.folder, output=folder))
         if plan.snapshot and state.is_unfinished:  # The table has yet to get those rows.
             plan = replace(plan, snapshot=replace(plan.snapshot, samples_table=False))
         with progress.watched(folder, watcher):
-            checked = run_inline(partial(_steps, plan), inputs, inputs.size)
+            checked = run_inline(partial(_steps, plan), inputs, pool)
         staged, encoder = checked.staged, plan.encoder
         of_times = time_warnings(encoder.layouts, staged.surveys, encoder.timestamp_ms, _families(plan))
         of_feast = feast_warnings(plan, checked.changes)
@@ -55,7 +62,7 @@ def dry_run(job: Job, options: RunOptions, watcher: progress.Watcher) -> Iterato
         run_warnings.log(
             text for topic, text in report.warnings.items() if topic not in inputs.report.warnings
         )
-        yield planned, replace(checked, staged=replace(staged, report=report))
+        yield planned, replace(checked, staged=replace(staged, report=report)), pool
 
 
 def _steps(plan: Plan, inputs: Flow[Inputs]) -> Flow[Checked]:

@@ -7,11 +7,14 @@ import numpy as np
 
 from slicebeam._base import run_warnings
 from slicebeam._base.shown_values import to_json
-from slicebeam._columns import arrays, byte_strings
 from slicebeam._columns.types import ValueType
 from slicebeam._output.changes import Change, RowEncoder
 from slicebeam._output.manifest import SNAPSHOT_COUNTS
 from slicebeam._steps.descriptors import Checked
+from slicebeam._steps.plan import Plan
+from slicebeam._steps.pool.inline import run_inline
+from slicebeam._steps.pool.pool import Pool
+from slicebeam._steps.sink.measure_rows import MeasureRows
 from slicebeam.bigtable._table.interface import Mutations
 from slicebeam.checkpoint._chunks.list_pieces import VALUES_PIECE
 from slicebeam.checkpoint._chunks.shard_file import VALID_SUFFIX, Chunk, read_chunk, tensor_shape
@@ -23,13 +26,13 @@ from slicebeam.reader._decoding.cell_history import decoded
 _SAMPLE_ROWS = 3
 
 
-def preview(planned: Planned, checked: Checked) -> dict[str, Any]:
+def preview(planned: Planned, checked: Checked, pool: Pool) -> dict[str, Any]:
     plan, content = planned.plan, checked.changes.read()
     report, chunks, changes = checked.staged.report, checked.staged.read_chunks(), content.changes
     rejects, encoder = report.rejects, plan.encoder
     first = rejects[0].first if rejects else None
     entries: list[dict[str, Any]] = [
-        _entry(encoder, [change.with_unchanged for change in changes if change.entry == entry], entry)
+        _entry(plan, [change.with_unchanged for change in changes if change.entry == entry], entry, pool)
         | {"duplicates_policy": rows.duplicates}
         for entry, rows in enumerate(plan.entries)
     ]
@@ -78,25 +81,15 @@ def _tensor(name: str, kind: ValueType, chunks: Sequence[Chunk]) -> dict[str, An
     }
 
 
-def _entry(encoder: RowEncoder, changes: Sequence[Change], entry: int) -> dict[str, Any]:
+def _entry(plan: Plan, changes: Sequence[Change], entry: int, pool: Pool) -> dict[str, Any]:
+    encoder = plan.encoder
     layout, rows = encoder.layouts[entry], sum(change.rows for change in changes)
     # At random, since keys may repeat a pattern at any fixed stride.
     drawn = np.sort(np.random.default_rng(0).choice(rows, min(rows, hot_keys.SAMPLED_KEYS), replace=False))
     shown = np.unique(np.linspace(0, rows - 1, min(rows, _SAMPLE_ROWS)).astype(int))
-    keys: list[bytes] = []
-    samples: list[dict[str, Any]] = []
-    start = total = longest_key = largest_row = 0
-    for change in (change for change in changes if change.rows):
-        mutations = encoder.mutations(change)
-        sizes = mutations.sizes()
-        longest_key = max(longest_key, int(byte_strings.sizes(mutations.keys).max()))
-        total, largest_row = total + int(sizes.sum()), max(largest_row, int(sizes.max()))
-        own_drawn, own_shown = (
-            all_[(all_ >= start) & (all_ < start + change.rows)] - start for all_ in (drawn, shown)
-        )
-        keys += mutations.keys.take(arrays.from_numpy(own_drawn)).to_pylist()
-        samples += _samples(encoder, entry, mutations, own_shown.tolist())
-        start += change.rows
+    stage = MeasureRows(plan.folder.scratch(), encoder, drawn, shown)
+    measured = run_inline(lambda flow: flow.spread(stage), changes, pool)
+    keys = measured.keys
     hot_spot = None
     if keys:
         field = layout.key.fields[0]
@@ -107,21 +100,19 @@ def _entry(encoder: RowEncoder, changes: Sequence[Change], entry: int) -> dict[s
     return layout.describe(encoder.types) | {
         "rows": rows,
         "duplicates": sum(change.duplicates() for change in changes),
-        "bytes": total,
-        "longest_key_bytes": longest_key,
-        "largest_row_bytes": largest_row,
-        "samples": samples,
+        "bytes": measured.total_bytes,
+        "longest_key_bytes": measured.longest_key_bytes,
+        "largest_row_bytes": measured.largest_row_bytes,
+        "samples": [row for some in measured.whole_rows for row in _samples(encoder, entry, some)],
         "spread": spread and vars(spread),
         "hot_spot": hot_spot,
     }
 
 
-def _samples(
-    encoder: RowEncoder, entry: int, mutations: Mutations, rows: Sequence[int]
-) -> Iterator[dict[str, Any]]:
+def _samples(encoder: RowEncoder, entry: int, mutations: Mutations) -> Iterator[dict[str, Any]]:
     layout = encoder.layouts[entry]
     times = np.broadcast_to(mutations.timestamps_ms, len(mutations.keys))
-    for row in rows:
+    for row in range(len(times)):
         cells = {}
         for cell, (_, _, values) in zip(layout.cells, mutations.cells, strict=True):
             raw = values[row].as_py()

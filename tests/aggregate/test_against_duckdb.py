@@ -7,11 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from slicebeam._columns.types import ValueType
+from slicebeam._steps.operators.aggregate import folding, merging
 from slicebeam.checkpoint._chunks.shard_file import read_chunk
 from slicebeam.pipeline import load_job
 from slicebeam.pipeline._config.options import RunOptions
 from slicebeam.pipeline._dry_run import dry_run
-from slicebeam._steps.operators.aggregate import folding, merging
 from tests.support.columns import PLAIN_TYPES, random_column
 from tests.support.jobs import Project
 
@@ -44,7 +44,7 @@ def addends(rng, name, width, null_share):
 
 def aggregated(project):
     """The job's groups, from the steps that an export runs before its merge."""
-    with dry_run(load_job(project.path), RunOptions(), None) as (planned, done):
+    with dry_run(load_job(project.path), RunOptions(), None) as (planned, done, _):
         chunks = [read_chunk(chunk, planned.plan.types) for chunk in done.staged.read_chunks()]
     return [row for chunk in chunks for row in pa.table(chunk).to_pylist()], done.staged.report
 

@@ -37,8 +37,8 @@ def run(arguments: Namespace) -> Answer:
         from slicebeam.pipeline._config.options import RunOptions
         from slicebeam.pipeline._dry_run import dry_run
 
-        with dry_run(job, RunOptions.of(vars(arguments)), watcher) as (planned, done):
-            data = preview(planned, done)
+        with dry_run(job, RunOptions.of(vars(arguments)), watcher) as (planned, done, pool):
+            data = preview(planned, done, pool)
     entries = [part for number, entry in enumerate(data["rows"]) for part in _entry(number, entry)]
     return Answer(data, stacked(*_overview(data), *entries, _estimate(data["estimate"])))
 

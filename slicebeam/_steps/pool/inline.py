@@ -1,7 +1,7 @@
 """Runs steps without Beam, each at once."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,8 +32,9 @@ class _InlineFlow(Flow[In]):
         return _InlineFlow(stage.gather(self.value, results), self.pool)
 
 
-def run_inline(steps: Callable[[Flow[In]], Flow[Out]], given: In, input_bytes: int = 0) -> Out:
-    with closing(Pool(input_bytes)) as pool:
-        ended = steps(_InlineFlow(given, pool))
+def run_inline(steps: Callable[[Flow[In]], Flow[Out]], given: In, pool: Pool | None = None) -> Out:
+    """Without a pool, the steps get one of their own."""
+    with nullcontext(pool) if pool else closing(Pool(0)) as used:
+        ended = steps(_InlineFlow(given, used))
     assert isinstance(ended, _InlineFlow)
     return ended.value

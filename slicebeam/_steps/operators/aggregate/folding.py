@@ -66,7 +66,11 @@ class GroupBuffer:
 
     def __init__(self, schema: GroupSchema, limit: int) -> None:
         self._schema, self._limit = schema, limit
-        self._clear()
+        self._folded = schema.empty()
+        self._new: list[pa.RecordBatch] = []
+        self._new_bytes = self._new_rows = 0
+        # Since the buffer was last emptied.
+        self.rows_added = 0
 
     def add(self, groups: pa.RecordBatch) -> None:
         self._new.append(groups)
@@ -91,13 +95,8 @@ class GroupBuffer:
     def take(self) -> pa.RecordBatch:
         """Empties the buffer, and gives one row for each key."""
         folded = self.fold()
-        self._clear()
+        self._folded, self.rows_added = self._schema.empty(), 0
         return folded
-
-    def _clear(self) -> None:
-        self._folded = self._schema.empty()
-        self._new: list[pa.RecordBatch] = []
-        self._new_bytes = self._new_rows = self.rows_added = 0
 
 
 def _number_groups(keys: Sequence[pa.ChunkedArray]) -> tuple[NDArray[np.int32], list[pa.Array]]:
