@@ -22,6 +22,13 @@ def pytest_addoption(parser):
     )
 
 
+def skip_unless_required(how_to_get):
+    """For a server that is not installed. CI requires them all."""
+    if os.environ.get("SLICEBEAM_REQUIRE_EMULATOR") == "1":
+        pytest.fail(how_to_get, pytrace=False)
+    pytest.skip(how_to_get)
+
+
 def skip_child_processes(event, _):
     if event in ("subprocess.Popen", "os.posix_spawn", "os.fork") and "PYTEST_CURRENT_TEST" in os.environ:
         pytest.skip("Starts a child process: run `make test`.")
@@ -72,9 +79,7 @@ def emulator():
     """The "host:port" of Google's Bigtable emulator, which BIGTABLE_EMULATOR_HOST names from here on."""
     program = find_emulator()
     if program is None:
-        if os.environ.get("SLICEBEAM_REQUIRE_EMULATOR") == "1":
-            pytest.fail(HOW_TO_GET, pytrace=False)
-        pytest.skip(HOW_TO_GET)
+        skip_unless_required(HOW_TO_GET)
     with running_emulator(program) as address:
         yield address
 
@@ -99,9 +104,7 @@ def bigtable_url(emulator):
 def storage():
     """A Cloud Storage emulator, which STORAGE_EMULATOR_HOST names from here on."""
     if storage_emulator.find() is None:
-        if os.environ.get("SLICEBEAM_REQUIRE_EMULATOR") == "1":
-            pytest.fail(storage_emulator.HOW_TO_GET, pytrace=False)
-        pytest.skip(storage_emulator.HOW_TO_GET)
+        skip_unless_required(storage_emulator.HOW_TO_GET)
     with storage_emulator.running() as running:
         yield running
 
@@ -116,9 +119,7 @@ def bucket(storage):
 def postgres_server():
     """A PostgreSQL server on a loopback port. `new_database()` gives an empty database."""
     if postgres.find() is None:
-        if os.environ.get("SLICEBEAM_REQUIRE_EMULATOR") == "1":
-            pytest.fail(postgres.HOW_TO_GET, pytrace=False)
-        pytest.skip(postgres.HOW_TO_GET)
+        skip_unless_required(postgres.HOW_TO_GET)
     with postgres.running() as running:
         yield running
 
